@@ -1,0 +1,179 @@
+"""One piece of work done by one library, in a process of its own. `compare.py` runs this.
+
+Usage: python work.py LIBRARY WORK N D [CSV]. It prints one line of JSON.
+Each function takes the problem and returns a call to be timed.
+"""
+
+import json
+import resource
+import sys
+import time
+from functools import partial
+
+import numpy as np
+
+WIDTH, NOISE = 1024, 0.3
+
+
+def start_jax():
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    return jax
+
+
+def hidden_layer(d):
+    rng = np.random.default_rng(1)
+    return rng.normal(size=(WIDTH, d)), rng.uniform(-np.pi, np.pi, WIDTH)
+
+
+def with_nngp(work, x, y):
+    jax = start_jax()
+    import nngp
+
+    sin, triangle, normal = nngp.Sin(), nngp.Triangle(), nngp.Normal()
+    if work == "evidence":
+
+        def evidence(logs):
+            scales = jax.numpy.exp(logs)
+            prior = nngp.PeriodicNetwork(
+                sin, nngp.StudentT(3), output_std=scales[0] ** 0.5, lengthscale=scales[1:-1]
+            )
+            return nngp.GP(prior.kernel).condition(x, y, noise_std=scales[-1] ** 0.5).log_evidence
+
+        return compiled_gradient(jax, evidence, x)
+    if work == "frozen":
+        net = nngp.PeriodicNetwork(sin, normal).sample(jax.random.key(0), WIDTH, x.shape[1])
+        weights, phases = map(jax.numpy.asarray, hidden_layer(x.shape[1]))
+        same = net.parameters._replace(weights=weights, biases=phases[None] + np.pi / 2)
+        gp = nngp.GP(net.with_parameters(same).kernel)
+        return lambda: gp.condition(x, y, noise_std=NOISE).predict(x[:100]).mean
+    if work in ("erf", "relu"):
+        return partial(nngp.GaussianNetwork(nngp.Erf() if work == "erf" else nngp.ReLU()).kernel, x)
+    if work == "ntk":
+        return partial(nngp.GaussianNetwork(nngp.ReLU(), depth=4, hidden_std=2**0.5).ntk, x)
+    law = {"rbf": normal, "cauchy": nngp.StudentT(1), "matern": nngp.StudentT(3)}
+    law["matern52"] = nngp.StudentT(5)
+    activation = triangle if work.startswith("triangle-") else sin
+    return partial(nngp.PeriodicNetwork(activation, law[work.split("-")[-1]]).kernel, x)
+
+
+def log_parameters(x):
+    """Log variance, log lengthscales and log noise variance, in scikit-learn's order."""
+    return np.log([1.0, *np.linspace(2, 3, x.shape[1]), NOISE**2])
+
+
+def compiled_gradient(jax, evidence, x):
+    both = jax.jit(lambda p: jax.numpy.hstack(jax.value_and_grad(evidence)(p)))
+    call = partial(both, log_parameters(x))
+    call.temporaries = lambda: both.lower(*call.args).compile().memory_analysis().temp_size_in_bytes
+    return call
+
+
+def with_neural_tangents(work, x, y):
+    jax = start_jax()
+    from neural_tangents import stax
+
+    activation = stax.Erf if work == "erf" else stax.Relu
+    layers = [stax.Dense(1, x.shape[1] ** 0.5, 1.0), activation()]
+    layers += [stax.Dense(1, 2**0.5, 1.0), activation()] * (3 if work == "ntk" else 0)
+    kernel = stax.serial(*layers, stax.Dense(1))[2]
+    return partial(jax.jit(lambda x: kernel(x, None, "ntk" if work == "ntk" else "nngp")), x)
+
+
+def with_double_vmap(work, x, y):
+    """Williams' arcsine formula for one pair, mapped over both sets of points."""
+    jax = start_jax()
+
+    def pair(a, b):
+        sizes = (3 + 2 * a @ a) * (3 + 2 * b @ b)
+        return 2 / np.pi * jax.numpy.arcsin(2 * (1 + a @ b) / sizes**0.5)
+
+    return partial(jax.jit(jax.vmap(jax.vmap(pair, (None, 0)), (0, None))), x, x)
+
+
+def with_gpjax(work, x, y):
+    jax = start_jax()
+    import gpjax
+
+    if work == "matern":
+        return partial(jax.jit(lambda x: gpjax.kernels.Matern32().gram(x).as_matrix()), x)
+
+    def evidence(logs):
+        scales = jax.numpy.exp(logs)
+        kernel = gpjax.kernels.Matern32(variance=scales[0], lengthscale=scales[1:-1])
+        prior = gpjax.gps.Prior(kernel=kernel, mean_function=gpjax.mean_functions.Zero(), jitter=0)
+        model = prior * gpjax.likelihoods.Gaussian(obs_stddev=scales[-1] ** 0.5)
+        return gpjax.objectives.conjugate_mll(model, gpjax.Dataset(x, y[:, None]))
+
+    x, y = map(jax.numpy.asarray, (x, y))
+    return compiled_gradient(jax, evidence, x)
+
+
+def with_tinygp(work, x, y):
+    jax = start_jax()
+    import tinygp
+
+    matern = tinygp.kernels.Matern32(distance=tinygp.kernels.L2Distance())
+    if work == "matern":
+        return partial(jax.jit(lambda x: matern(x, x)), x)
+
+    def evidence(logs):
+        scales = jax.numpy.exp(logs)
+        process = tinygp.GaussianProcess(scales[0] * matern, x / scales[1:-1], diag=scales[-1])
+        return process.log_probability(y)
+
+    return compiled_gradient(jax, evidence, x)
+
+
+def with_scikit_learn(work, x, y):
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+    from sklearn.kernel_approximation import RBFSampler
+    from sklearn.linear_model import Ridge
+
+    if work == "matern":
+        return partial(kernels.Matern(nu=1.5), x)
+    if work == "frozen":
+        sampler = RBFSampler(n_components=WIDTH).fit(x)
+        weights, sampler.random_offset_ = hidden_layer(x.shape[1])
+        sampler.random_weights_ = weights.T
+        ridge = Ridge(NOISE**2, fit_intercept=False, copy_X=False)
+        return lambda: ridge.fit(sampler.transform(x), y).predict(sampler.transform(x[:100]))
+    kernel = 1.0 * kernels.Matern(np.ones(x.shape[1]), nu=1.5) + kernels.WhiteKernel()
+    model = GaussianProcessRegressor(kernel, alpha=0, optimizer=None).fit(x, y)
+    return lambda: np.hstack(model.log_marginal_likelihood(log_parameters(x), eval_gradient=True))
+
+
+def timed(call):
+    start = time.perf_counter()
+    result = call()
+    getattr(result, "block_until_ready", lambda: None)()
+    return time.perf_counter() - start, result
+
+
+def main(library, work, n, d, csv=None):
+    if work == "ten-fold":
+        import ten_fold
+
+        x, y = ten_fold.read(csv, None)
+        model = "scikit-learn" if library == "scikit-learn" else "sine, Matérn-3/2"
+        call = lambda: ten_fold.score(model, x, y).mean(axis=0)  # noqa: E731
+    else:
+        rng = np.random.default_rng(0)
+        x = rng.normal(size=(int(n), int(d))) / np.sqrt(int(d))
+        y = np.sin(3 * x.sum(axis=1)) + NOISE * rng.normal(size=len(x))
+        call = globals()["with_" + library.replace("-", "_")](work, x, y)
+    first, result = timed(call)
+    values = np.asarray(result).ravel()[:: max(1, result.size // 997)].tolist()
+    del result
+    times = [first] if work == "ten-fold" else []
+    while work != "ten-fold" and len(times) < 21 and sum(times) < 5:
+        times.append(timed(call)[0])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    report = {"first": first, "warm": float(np.median(times)), "peak": peak, "values": values}
+    print(json.dumps(report | {"temporaries": getattr(call, "temporaries", lambda: None)()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

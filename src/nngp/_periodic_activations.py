@@ -1,0 +1,184 @@
+"""Activations of period 2π. Each knows the power of its harmonics."""
+
+import abc
+import math
+import warnings
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from nngp._quadrature import Function, elementwise
+from nngp._validation import as_count, as_parameter, precision
+
+
+class Periodic(eqx.Module):
+    """An activation that a `PeriodicNetwork` accepts."""
+
+    _has_bias: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def __call__(self, z: ArrayLike) -> Array:
+        """σ(z), elementwise."""
+
+    def harmonics(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The orders m and powers P of at most `count` harmonics, lowest first.
+
+        The network's kernel is Σ P k_b(mr). Harmonics without power are left out, and order 0
+        is the squared mean.
+        """
+        orders, powers = self._spectrum(as_count("count", count))
+        return orders[:count], powers[:count]
+
+    def _spectrum(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """All the harmonics, or `count` of them if they never end."""
+        return np.array([1]), np.array([1.0])
+
+    def _jumps(self) -> bool:
+        return False
+
+
+class Sin(Periodic):
+    r""":math:`\sqrt{2} \sin z`, with a uniform bias. The kernel is the base kernel."""
+
+    def __call__(self, z: ArrayLike) -> Array:
+        return math.sqrt(2) * jnp.sin(jnp.asarray(z, float))
+
+
+class SinCos(Periodic):
+    r""":math:`\sin z + \cos z`, with no bias. The kernel is the base kernel."""
+
+    _has_bias: ClassVar[bool] = False
+
+    def __call__(self, z: ArrayLike) -> Array:
+        z = jnp.asarray(z, float)
+        return jnp.sin(z) + jnp.cos(z)
+
+
+def _zigzag(z: Array) -> Array:
+    """The triangle wave of slope ±1 that equals z between -π/2 and π/2."""
+    # Rounding takes an outlandish z anywhere, so clip to keep the wave within its range.
+    turns = jnp.floor(z / math.pi + 0.5)
+    return jnp.clip(z - math.pi * turns, -2.0, 2.0) * (1 - 2 * (turns % 2))
+
+
+class Cornered(Periodic):
+    """A wave whose harmonics are the odd λ, each with power λ⁻⁴."""
+
+    def _spectrum(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        orders = 2 * np.arange(count) + 1
+        return orders, orders**-4.0
+
+
+class Triangle(Cornered):
+    r"""The triangle wave :math:`\sqrt{2} \sum_j (-1)^j \lambda^{-2} \sin \lambda z`, λ = 2j + 1.
+
+    The kernel is the whole series :math:`\sum \lambda^{-4} k_b(\lambda r)`, so k(0) = π⁴/96.
+    """
+
+    def __call__(self, z: ArrayLike) -> Array:
+        return math.pi / math.sqrt(8) * _zigzag(jnp.asarray(z, float))
+
+
+class PeriodicReLU(Cornered):
+    """A trapezoid: two triangle waves a quarter period apart. The kernel is `Triangle`'s."""
+
+    def __call__(self, z: ArrayLike) -> Array:
+        z = jnp.asarray(z, float)
+        return math.pi / 4 * (_zigzag(z) + _zigzag(z + math.pi / 2))
+
+
+def _evaluate(f: Function, z: np.ndarray) -> np.ndarray:
+    with jax.core.eval_context():  # The caller may be inside `jit`.
+        values = np.asarray(elementwise(f)(jnp.asarray(z, float)), float)
+    if not np.isfinite(values).all():
+        raise ValueError(f"f must be finite, but is not at z = {z[~np.isfinite(values)][0]:.4g}.")
+    return values
+
+
+def _check_period(f: Function) -> None:
+    z = np.random.default_rng(0).uniform(-math.pi, math.pi, 256)
+    values = _evaluate(f, z)
+    for turns in (1, -1, 3):
+        gap = np.abs(_evaluate(f, z + 2 * math.pi * turns) - values).max()
+        if gap > math.sqrt(precision().eps) * np.abs(values).max():
+            raise ValueError(
+                f"f must be 2π-periodic, but f(z + {2 * turns}π) differs from f(z) by up to "
+                f"{gap:.3g}. Rescale its argument, or use Activation(f) in a GaussianNetwork."
+            )
+
+
+class PeriodicActivation(Periodic):
+    r"""Any elementwise JAX function `f` of period 2π, unscaled, with a uniform bias.
+
+    The kernel is :math:`a_0^2 + \sum_m \frac{1}{2}(a_m^2 + b_m^2) k_b(mr)`, over the Fourier
+    coefficients of `f`. The series stops where the rest is rounding error, or at order
+    `max_order`. `truncation_error` bounds what that costs at `output_std=1`. A warning is given
+    if it exceeds `tolerance` times the mean square of `f`.
+
+    >>> square = nngp.PeriodicActivation(lambda z: jax.numpy.sign(jax.numpy.sin(z)), tolerance=1e-3)
+    >>> print(f"{square.truncation_error:.1e}")
+    4.3e-04
+    """
+
+    f: Function = eqx.field(static=True)
+    truncation_error: float = eqx.field(static=True)
+    tolerance: float = eqx.field(static=True)
+    _terms: tuple[tuple[int, float], ...] = eqx.field(static=True, repr=False)
+    _slope_error: float = eqx.field(static=True, repr=False)
+
+    def __init__(self, f: Function, *, max_order: int = 1024, tolerance: float = 1e-6):
+        if not callable(f):
+            raise TypeError(f"f must be a function, such as jax.numpy.sin; got {f!r}.")
+        if as_count("max_order", max_order) > 2**16:
+            raise ValueError(f"max_order is at most {2**16}; got {max_order}.")
+        as_parameter("tolerance", tolerance, "positive")
+        _check_period(f)
+        size = 2 ** math.ceil(math.log2(256 * max(max_order, 1024)))
+        step = 2 * math.pi / size
+        values = _evaluate(f, step * (np.arange(size) + 0.5) - math.pi)
+        powers = 2 * np.abs(np.fft.rfft(values) / size) ** 2
+        powers[[0, -1]] /= 2
+        total, orders = powers.sum(), np.arange(len(powers))
+        kept = (powers > 1e-16 * total) & (orders <= max_order) | (orders == powers.argmax())
+
+        # Difference quotients settle as the step shrinks, unless they straddle a jump.
+        fine, coarse = (np.mean((np.roll(values, n) - values) ** 2) / n**2 for n in (4, 16))
+        jumps = fine > 1.1 * coarse + 1e-2 * precision().eps ** 2 * total
+        # The grid also misplaces each jump by up to a step, or each corner by a step squared.
+        rise = np.abs(np.roll(values, 1) - values)
+        aliasing = 2 * np.abs(values).max() * rise.sum() / size if jumps else np.mean(rise**2)
+        smooth = powers[size // 8 :].sum() < 100 * precision().eps ** 2 * total
+        slope_powers = orders**2 * powers
+
+        self.f, self.tolerance = f, float(tolerance)
+        self._terms = tuple(zip(orders[kept].tolist(), powers[kept].tolist(), strict=True))
+        self.truncation_error = float(powers[~kept].sum() + (0.0 if smooth else aliasing))
+        lost = slope_powers[: size // 64][~kept[: size // 64]].sum()
+        self._slope_error = math.inf if jumps else float(lost / max(slope_powers.sum(), 1e-300))
+        _warn_if_large("kernel", self.truncation_error / (total or 1.0), self.tolerance)
+
+    def __call__(self, z: ArrayLike) -> Array:
+        return elementwise(self.f)(jnp.asarray(z, float))
+
+    def _spectrum(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        orders, powers = zip(*self._terms, strict=True)
+        return np.array(orders), np.array(powers)
+
+    def _jumps(self) -> bool:
+        return math.isinf(self._slope_error)
+
+    def _check_slope(self) -> None:
+        _warn_if_large("tangent kernel", self._slope_error, self.tolerance)
+
+
+def _warn_if_large(what: str, share: float, tolerance: float) -> None:
+    if share > tolerance:
+        warnings.warn(
+            f"Truncating the harmonics of f changes its {what} by up to about {share:.1e} of the "
+            "variance. Raise max_order to lessen that, or tolerance to accept it.",
+            stacklevel=3,
+        )

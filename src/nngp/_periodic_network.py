@@ -1,0 +1,176 @@
+"""The prior with a periodic activation, and its stationary limit."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from nngp import _series
+from nngp._blocks import compiled, inner, sum_over
+from nngp._networks import LimitKernel, NetworkPrior
+from nngp._periodic_activations import Cornered, Periodic, PeriodicActivation
+from nngp._validation import as_parameter, as_points, is_traced, match_features
+from nngp._weights import WeightLaw
+
+
+class PeriodicNetwork(NetworkPrior):
+    r"""A periodic activation: :math:`k(r) = \sum_m P_m\, k_b(mr)`, with r = x − x′.
+
+    The activation supplies the powers P of its harmonics, and the weight law supplies the base
+    kernel :math:`k_b(r) = E \cos(w \cdot r)`. There is one hidden layer.
+
+    :param activation: `Sin()`, `SinCos()`, `Triangle()`, `PeriodicReLU()` or
+        `PeriodicActivation(f)`.
+    :param weights: `Normal()`, `StudentT(df)` or your own `WeightLaw`.
+    :param lengthscale: divides the weights: one number, or one per input.
+    :param frequency: centres the weights on ±frequency, in radians per unit of x, which
+        multiplies the base kernel by cos(frequency·r): one number, or one per input. The
+        default, 0, is stored as None.
+    :param output_std: output weights have `output_std / √width`.
+    :param output_bias_std: of the constant added to the output.
+
+    >>> matern = nngp.PeriodicNetwork(nngp.Sin(), nngp.StudentT(df=3))
+    >>> print(matern.kernel([[0, 0]], [[1, 1]]).round(5))
+    [[0.29782]]
+    """
+
+    activation: Periodic
+    weights: WeightLaw
+    lengthscale: Array
+    frequency: Array | None
+    output_std: Array
+    output_bias_std: Array
+    depth: ClassVar[int] = 1  # type: ignore[misc]
+
+    def __init__(
+        self,
+        activation: Periodic,
+        weights: WeightLaw,
+        *,
+        lengthscale: ArrayLike = 1.0,
+        frequency: ArrayLike | None = None,
+        output_std: ArrayLike = 1.0,
+        output_bias_std: ArrayLike = 0.0,
+    ):
+        if not isinstance(activation, Periodic):
+            raise TypeError(
+                "PeriodicNetwork takes Sin(), SinCos(), Triangle(), PeriodicReLU() or "
+                f"PeriodicActivation(f); got {activation!r}. Others belong in a GaussianNetwork."
+            )
+        if not isinstance(weights, WeightLaw):
+            raise TypeError(
+                f"weights must be Normal(), StudentT(df) or another WeightLaw; got {weights!r}."
+            )
+        self.activation, self.weights = activation, weights
+        self.lengthscale = as_parameter("lengthscale", lengthscale, "positive", per_input=True)
+        unshifted = frequency is None or not (is_traced(frequency) or np.any(frequency))
+        self.frequency = None if unshifted else as_parameter("frequency", frequency, "", True)
+        self.output_std = as_parameter("output_std", output_std, "non-negative")
+        self.output_bias_std = as_parameter("output_bias_std", output_bias_std, "non-negative")
+
+    @property
+    def ntk(self) -> LimitKernel:
+        """The tangent kernel of the infinitely wide network, with ℓw, b and v trained."""
+        kernel = super().ntk
+        if isinstance(self.activation, PeriodicActivation):
+            self.activation._check_slope()
+        return kernel
+
+    def weight_density(self, w: ArrayLike) -> Float[Array, " n"]:
+        """p(w) at points of shape (n,) or (n, d), with the lengthscale and frequency applied."""
+        return _mixture(self, self._as_weights(w), np.ones(1), np.ones(1))
+
+    def spectral_density(self, w: ArrayLike) -> Float[Array, " n"]:
+        r"""The probability density of the frequencies in a draw of f.
+
+        It is the mixture :math:`\hat p(w) \propto \sum_{m \ge 1} P_m\, p(w/m) / m^d`, and the
+        kernel, less any constant, is :math:`k(0) \int \hat p(w) e^{i w \cdot r} dw`.
+        """
+        orders, powers = self.activation._spectrum(4096)
+        waves = orders > 0
+        if not waves.any():
+            raise ValueError("The activation is constant, so the network has no frequencies.")
+        shares = powers[waves] / powers[waves].sum()
+        return _mixture(self, self._as_weights(w), orders[waves].astype(float), shares)
+
+    def _as_weights(self, w: ArrayLike) -> Array:
+        points = as_points("w", w)
+        self._check_features(points.shape[1])
+        return points
+
+    def _log_density(self, scaled: Float[Array, " d"]) -> Array:
+        """The log density of ℓw: the law, with random signs on itself and on the frequency."""
+        centres = [0.0] if self.frequency is None else [self.frequency, -self.frequency]
+        offsets = jnp.stack([scaled - centre * self.lengthscale for centre in centres])
+        logs = jax.vmap(self.weights.log_density)(jnp.concatenate([offsets, -offsets]))
+        return jax.nn.logsumexp(logs) - math.log(len(logs))
+
+    def _limit(self, a: Array, b: Array, tangent: bool) -> Array:
+        kernel = self._harmonic_sum(a, b, of_slope=False)
+        if not tangent:
+            return kernel
+        scale = jnp.broadcast_to(self.lengthscale, len(a)).reshape(-1, *[1] * (a.ndim - 1))
+        inputs = float(self.activation._has_bias) + inner(a / scale, b / scale)
+        return kernel + inputs * self._harmonic_sum(a, b, of_slope=True)
+
+    def _harmonic_sum(self, a: Array, b: Array, of_slope: bool) -> Array:
+        """Σ P k_b(mr) over the harmonics of σ, or over those of σ′, whose powers are m² P."""
+        base = self._base(a, b)
+        if isinstance(self.activation, Cornered):
+            p = 2 if of_slope else 4
+            if self.frequency is None:
+                shortcut = self.weights._odd_series(a, b, self.lengthscale, p)
+                if shortcut is not None:
+                    return shortcut
+            if of_slope:
+                return _series.term_by_term(base, jnp.all(a == b, axis=0))
+            return _series.by_rule(base, p)
+        orders, powers = self.activation._spectrum(1)
+        powers = powers * orders**2 if of_slope else powers
+        if len(orders) == 1:
+            return float(powers[0]) * base(jnp.asarray(orders[0], float))
+        return _series.weighted(base, orders, powers)
+
+    def _base(self, a: Array, b: Array) -> _series.Base:
+        centred = self.weights._base(a, b, self.lengthscale)
+        if self.frequency is None:
+            return centred
+        frequency = jnp.broadcast_to(self.frequency, len(a))
+        phase = sum_over(lambda p, q, omega: (p - q) * omega, a, b, frequency)
+        return lambda m: jnp.cos(m * phase) * centred(m)
+
+    def _check_features(self, features: int) -> None:
+        match_features("lengthscale", self.lengthscale, features)
+        match_features("frequency", self.frequency, features)
+
+    def _draw(self, key: Array, width: int, input_dim: int) -> tuple[Array, Array]:
+        weight_key, sign_key, bias_key = jax.random.split(key, 3)
+        weights = self.weights.sample(weight_key, width, input_dim)
+        if weights.shape != (width, input_dim):
+            raise ValueError(
+                f"{type(self.weights).__name__}.sample must return shape {(width, input_dim)}, "
+                f"not {weights.shape}."
+            )
+        signs = jax.random.rademacher(sign_key, (width, 1), float)
+        return signs * weights, jax.random.uniform(bias_key, (1, width), float, -math.pi, math.pi)
+
+    def _scales(self) -> tuple[Array, Array, Array]:
+        return 1 / self.lengthscale, jnp.asarray(self.activation._has_bias, float), jnp.ones(())
+
+    def _centre(self) -> Array:
+        return jnp.zeros(()) if self.frequency is None else self.frequency
+
+
+@compiled
+def _mixture(prior: PeriodicNetwork, w: Array, orders: Array, shares: Array) -> Array:
+    """The density of m w, where the order m is drawn with these shares."""
+
+    def add(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
+        scale = jnp.broadcast_to(prior.lengthscale / term[0], w.shape[1])
+        logs = jax.vmap(prior._log_density)(w * scale) + jnp.log(scale).sum()
+        return total + term[1] * jnp.exp(logs), None
+
+    return jax.lax.scan(add, jnp.zeros(len(w)), (orders, shares))[0]
