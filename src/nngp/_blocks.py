@@ -5,7 +5,9 @@ shape (d, 1, m) broadcast to all n x m pairs, and two arrays of shape (d, n) to 
 """
 
 import functools
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import equinox as eqx
@@ -15,8 +17,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from nngp._validation import is_traced
+
 Pairs = Callable[[Array, Array], Array]
 TILE = 208  # A few arrays of TILE x TILE doubles fit in a core's own cache.
+BLOCK_SIDE = 3 * TILE
 UNROLL = 16  # Longer runs of straight-line code compile slowly and run no faster.
 
 
@@ -94,6 +99,41 @@ def tiled_matrix(pairs: Pairs, x: Array, y: Array | None = None) -> Float[Array,
     i, j = np.tril_indices(rows) if symmetric else np.indices((rows, columns)).reshape(2, -1)
     corners = np.stack([i * height, j * width], axis=1)
     return lax.scan(fill, jnp.empty((len(x), len(y)), x.dtype), corners)[0]
+
+
+def threaded_matrix(matrix: Callable, x: Array, y: Array | None) -> Array | None:
+    """`matrix(x, y)` from blocks computed side by side, or None if that would not help.
+
+    On a CPU, most of a large kernel matrix's time goes on first touching its memory. NumPy asks
+    for huge pages and XLA does not, so filling a NumPy array takes about half as long.
+    """
+    symmetric, y = y is None, x if y is None else y
+    if min(len(x), len(y)) < 3 * BLOCK_SIDE or jax.default_backend() != "cpu":
+        return None
+    (rows, height), (columns, width) = split(len(x), BLOCK_SIDE), split(len(y), BLOCK_SIDE)
+    if is_traced(matrix(x[:height], y[:width])) or len(x.devices() | y.devices()) > 1:
+        return None
+    left, right, x64 = np.asarray(x), np.asarray(y), jax.config.read("jax_enable_x64")
+    spare = np.empty(len(x) * len(y) + 16, x.dtype)
+    start = -spare.ctypes.data % 64 // spare.itemsize  # JAX adopts aligned memory without a copy.
+    result = spare[start : start + len(x) * len(y)].reshape(len(x), len(y))
+
+    def fill(row: int) -> None:
+        i = slice(*np.minimum(row * height, len(x) - height) + np.array([0, height]))
+        for column in range(row + 1 if symmetric else columns):
+            j = slice(*np.minimum(column * width, len(y) - width) + np.array([0, width]))
+            with jax.enable_x64(x64):  # A new thread does not inherit the caller's setting.
+                block = np.asarray(matrix(left[i], right[j]))
+            # Write only this block's own share, as the last one overlaps its neighbour.
+            top, side = row * height, column * width
+            block = block[top - i.start :, side - j.start :]
+            result[top : i.stop, side : j.stop] = block
+            if symmetric and column < row:
+                result[side : j.stop, top : i.stop] = block.T
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        list(pool.map(fill, reversed(range(rows))))
+    return jax.device_put(result, may_alias=True)
 
 
 def tiled_total(pairs: Pairs, x: Array, weights: Float[Array, "n n"]) -> Array:

@@ -82,7 +82,9 @@ def fit(
     spread = float(np.std(np.asarray(targets, float)))
     if spread <= 4 * precision().eps * abs(centre):  # Constant y has no scale but its size.
         spread = 1e-3 * abs(centre) or 1.0
-    noise = as_parameter("noise_std", spread / 3 if noise_std is None else noise_std, "non-negative")
+    noise = as_parameter(
+        "noise_std", spread / 3 if noise_std is None else noise_std, "non-negative"
+    )
     variance = float(np.mean(gp.kernel.diag(points))) or 1.0
     given = _Model(GP(gp.kernel._times(1.0), gp.mean), noise)
     free = _free_leaves(given, fixed)
@@ -112,7 +114,9 @@ def fit_classifier(
     points, classes, signs = _require_gp(gp)._classification_data(x, labels)
     start = _Model(GP(gp.kernel._times(1.0), gp.mean))
     search = _Search(_laplace_evidence, (points, signs), 1.0, max_steps)
-    best, converged, message = search.run(start, _free_leaves(start, fixed), restarts, key, progress)
+    best, converged, message = search.run(
+        start, _free_leaves(start, fixed), restarts, key, progress
+    )
     return ClassifierFit(best.gp, best.gp.classify(x, labels), converged, message)
 
 
@@ -265,8 +269,8 @@ class _Search(NamedTuple):
             # L-BFGS-B gives up on infinity, but backs away from a value above its first.
             return value if math.isfinite(value) else min(losses[0], 1e10) + 1, gradient
 
-        tolerance = max(1e-9, float(precision().eps))
-        options = {"maxiter": self.max_steps, "ftol": tolerance, "gtol": 1e-6, "maxcor": 30}
+        tolerance = max(1e-7, float(precision().eps))
+        options = {"maxiter": self.max_steps, "ftol": tolerance, "gtol": 1e-5, "maxcor": 30}
         bounds = [(-REACH, REACH)] * len(first)
         result = minimize(
             objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options

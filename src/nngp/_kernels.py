@@ -1,6 +1,7 @@
 """What a kernel is, and how kernels combine."""
 
 import abc
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from nngp._blocks import compiled, map_rows, tiled_matrix
+from nngp._blocks import compiled, map_rows, threaded_matrix, tiled_matrix
 from nngp._special import sqrt
 from nngp._validation import as_parameter, as_points, as_two_sets, check_size, is_traced
 
@@ -37,7 +38,9 @@ class Kernel(eqx.Module):
         first, second = (as_points("x", x), None) if y is None else as_two_sets(x, y)
         check_size(len(first), len(first if second is None else second))
         second = None if second is None else self._check(second)
-        return _call(self, "_matrix", self._check(first), second)
+        first, matrix = self._check(first), partial(_call, self, "_matrix")
+        threaded = None if self._rank() else threaded_matrix(matrix, first, second)
+        return matrix(first, second) if threaded is None else threaded
 
     def diag(self, x: ArrayLike) -> Float[Array, " n"]:
         """The variances k(xᵢ, xᵢ), in linear memory."""

@@ -43,7 +43,7 @@ def log_determinant(factor: Matrix) -> Array:
 
 def inverse(factor: Matrix) -> Matrix:
     """The inverse of `factor @ factor.T`, by halves: under half the work of `solve`."""
-    if len(factor) <= 512:
+    if len(factor) <= 384:
         return solve(factor, jnp.eye(len(factor), dtype=factor.dtype))
     half = len(factor) // 2
     first, last = factor[:half, :half], inverse(factor[half:, half:])

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from nngp._quadrature import Function, elementwise
+from nngp._special import half_turns, sin
 from nngp._validation import as_count, as_parameter, precision
 
 
@@ -45,7 +46,7 @@ class Sin(Periodic):
     r""":math:`\sqrt{2} \sin z`, with a uniform bias. The kernel is the base kernel."""
 
     def __call__(self, z: ArrayLike) -> Array:
-        return math.sqrt(2) * jnp.sin(jnp.asarray(z, float))
+        return math.sqrt(2) * sin(jnp.asarray(z, float))
 
 
 class SinCos(Periodic):
@@ -54,15 +55,13 @@ class SinCos(Periodic):
     _has_bias: ClassVar[bool] = False
 
     def __call__(self, z: ArrayLike) -> Array:
-        z = jnp.asarray(z, float)
-        return jnp.sin(z) + jnp.cos(z)
+        return math.sqrt(2) * sin(jnp.asarray(z, float) + math.pi / 4)
 
 
 def _zigzag(z: Array) -> Array:
     """The triangle wave of slope ±1 that equals z between -π/2 and π/2."""
-    # Rounding takes an outlandish z anywhere, so clip to keep the wave within its range.
-    turns = jnp.floor(z / math.pi + 0.5)
-    return jnp.clip(z - math.pi * turns, -2.0, 2.0) * (1 - 2 * (turns % 2))
+    remainder, sign = half_turns(z)
+    return sign * remainder
 
 
 class Cornered(Periodic):

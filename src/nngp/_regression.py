@@ -199,8 +199,11 @@ def _stream(kernel: Kernel, x: Array, residual: Array) -> tuple[Array, Array]:
     @jax.checkpoint
     def add(sums: tuple[Array, Array], block: tuple) -> tuple[tuple[Array, Array], None]:
         rows, targets, is_data = block
-        features = kernel._features(rows).T * is_data
-        return (sums[0] + features @ features.T, sums[1] + features @ targets), None
+        # XLA multiplies twice as fast along rows, and the barrier stops it undoing the transpose.
+        features = lax.optimization_barrier(kernel._features(rows).T * is_data)
+        top, bottom = jnp.split(features, [rank // 2])
+        lower = jnp.vstack([jnp.pad(top @ top.T, ((0, 0), (0, len(bottom)))), bottom @ features.T])
+        return (sums[0] + lower, sums[1] + features @ targets), None
 
     def one_stream(rows: Array, targets: Array) -> tuple[Array, Array]:
         extra = count * length - len(rows)
@@ -209,7 +212,8 @@ def _stream(kernel: Kernel, x: Array, residual: Array) -> tuple[Array, Array]:
             jnp.pad(targets, (0, extra)).reshape(count, length),
             (jnp.arange(count * length) < len(rows)).reshape(count, length),
         )
-        return lax.scan(add, (jnp.zeros((rank, rank)), jnp.zeros(rank)), blocks)[0]
+        lower, projection = lax.scan(add, (jnp.zeros((rank, rank)), jnp.zeros(rank)), blocks)[0]
+        return jnp.tril(lower) + jnp.tril(lower, -1).T, projection
 
     if streams == 1:
         return one_stream(x, residual)

@@ -65,6 +65,23 @@ def _atan2_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return atan2(y, x), (u * scale) * dy - (v * scale) * dx
 
 
+def half_turns(z: Array) -> tuple[Array, Array]:
+    """z = kπ + r with |r| <= π/2: the remainder r, and the sign (-1)ᵏ."""
+    turns = jnp.floor(z / math.pi + 0.5)
+    # Where z is too large to have a phase, r is all rounding error, so keep it in range.
+    return jnp.clip(z - math.pi * turns, -1.6, 1.6), 1 - 2 * (turns - 2 * jnp.floor(turns / 2))
+
+
+@jax.custom_jvp
+def sin(z: Array) -> Array:
+    """The sine in arithmetic that vectorises, as accurate as z itself is."""
+    r, sign = half_turns(z)
+    return sign * r * horner([(-1) ** k / math.factorial(2 * k + 1) for k in range(11)], r * r)
+
+
+sin.defjvps(lambda dz, _, z: dz * sin(z + math.pi / 2))
+
+
 def matern_polynomial(nu: float) -> list[Fraction] | None:
     """At half-integer ν up to 10.5 the Matérn function is P(a) exp(-a). This is P."""
     if nu % 1 != 0.5 or nu > 11:

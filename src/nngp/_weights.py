@@ -47,8 +47,8 @@ class WeightLaw(eqx.Module):
 
 def _squared_distance(a: Array, b: Array, lengthscale: Array) -> Array:
     # Subtracting first keeps the differences between timestamps exact.
-    rates = jnp.broadcast_to(1 / lengthscale, len(a))
-    return sum_over(lambda p, q, rate: ((p - q) * rate) ** 2, a, b, rates)
+    rates = jnp.broadcast_to(jnp.minimum(lengthscale**-2, precision().max), len(a))
+    return sum_over(lambda p, q, rate: (p - q) ** 2 * rate, a, b, rates)
 
 
 def _vector(value: Array) -> Array:
@@ -96,8 +96,9 @@ class StudentT(WeightLaw):
         normal_key, gamma_key = jax.random.split(key)
         z, nu = Normal().sample(normal_key, width, input_dim), self.df / 2
         log_g = jax.random.loggamma(gamma_key, nu, (width, 1) if self.isotropic else z.shape)
-        # At a tiny df, g underflows. A capped frequency is as good as white noise already.
-        return z * jnp.exp(jnp.minimum((math.log(nu) - log_g) / 2, math.log(precision().max) / 4))
+        # A tiny df gives weights so large that w·x + b would lose the bias to rounding.
+        cap = -0.75 * math.log(precision().eps)
+        return z * jnp.exp(jnp.minimum((math.log(nu) - log_g) / 2, cap))
 
     def characteristic(self, r: Array) -> Array:
         r = jnp.moveaxis(_vector(r), -1, 0)
