@@ -18,7 +18,15 @@ from nngp._networks import FiniteNetwork, NetworkPrior
 from nngp._periodic_network import PeriodicNetwork
 from nngp._progress import progress_bar
 from nngp._regression import BLOCK, Posterior, Prediction, regress
-from nngp._validation import as_count, as_parameter, as_points, check_size, column_names, in_order
+from nngp._validation import (
+    as_count,
+    as_parameter,
+    as_points,
+    check_size,
+    column_names,
+    in_order,
+    refuse_tracing,
+)
 
 CHUNK = 50  # Steps between updates of the progress bar.
 Position = tuple[Array, Array]  # The hidden layer's weights and biases, unconstrained.
@@ -149,6 +157,7 @@ def sample_posterior(
         ) from error
     if not isinstance(prior, NetworkPrior):
         raise TypeError(f"prior must be a GaussianNetwork or a PeriodicNetwork; got {type(prior)}.")
+    refuse_tracing("sample_posterior", (key, prior, x, y, noise_std))
     if prior.depth != 1:
         raise ValueError(f"sample_posterior takes one hidden layer; got depth={prior.depth}.")
     chains, draws = as_count("chains", chains, 2), as_count("draws", draws, 8)

@@ -47,8 +47,8 @@ class Classifier(eqx.Module):
     _alphas: Float[Array, "latents n"]
     _roots: Float[Array, "latents n"]
     _factors: Float[Array, "latents n n"]
-    _classes: tuple = eqx.field(static=True)
-    _columns: tuple | None = eqx.field(static=True)
+    _classes: tuple = eqx.field(static=True, default=())
+    _columns: tuple | None = eqx.field(static=True, default=None)
 
     @property
     def classes(self) -> np.ndarray:
@@ -65,22 +65,41 @@ def encode_labels(labels: Any, rows: int) -> tuple[tuple, Float[Array, "latents 
     """The classes with their type, and a row of ±1 for each latent function."""
     if is_traced(labels):
         raise ValueError("labels decide the number of classes: close over them, outside jit.")
-    values = one_per_row("labels", np.asarray(labels, dtype=object), rows)
-    for row, value in enumerate(values):
-        # NaN is unequal to itself, and pandas' NA answers with neither True nor False.
-        if value is None or (value == value) not in (True,) or value in (np.inf, -np.inf):
-            raise ValueError(f"labels has a missing or infinite value, first in row {row}.")
+    values = one_per_row("labels", _as_labels(labels), rows)
+    missing = [_is_missing(value) for value in values]
+    if any(missing):
+        raise ValueError(
+            f"labels has a missing, NaN or inf value, first in row {np.argmax(missing)}."
+        )
     try:
         classes, index = np.unique(values, return_inverse=True)
     except TypeError as error:
         raise ValueError(f"labels must be of one kind, so that they sort: {error}") from None
+    classes = np.array(list(classes))
     if len(classes) < 2:
-        raise ValueError(f"labels has only one class, {classes[0]!r}; at least two are needed.")
-    if any(isinstance(c, float) and not c.is_integer() for c in classes):
-        raise ValueError("labels are continuous values, not classes. For regression, condition.")
+        raise ValueError(f"labels has only one class, {classes[0]}; at least two are needed.")
+    if classes.dtype.kind == "f" and np.any(classes % 1):
+        raise ValueError(
+            "labels are continuous values, not classes. For regression, use condition."
+        )
     members = index == np.arange(len(classes))[:, None]
     signs = jnp.asarray(2.0 * members[1 if len(classes) == 2 else 0 :] - 1, float)
-    return (tuple(classes), np.array(list(classes)).dtype), signs
+    return (tuple(classes.tolist()), classes.dtype), signs
+
+
+def _as_labels(labels: Any) -> np.ndarray:
+    if np.ma.isMA(labels):
+        return np.where(np.ma.getmaskarray(labels), None, labels.data)
+    array = np.asarray(labels)
+    # Beside strings, NumPy would turn a NaN into the class "nan".
+    return np.asarray(labels, dtype=object) if array.dtype.kind in "SU" else array
+
+
+def _is_missing(label: Any) -> bool:
+    try:
+        return bool(label is None or label != label or label in (np.inf, -np.inf))
+    except TypeError:  # pandas' NA is neither equal nor unequal to itself.
+        return True
 
 
 def _curvature(gram: Array, f: Array) -> tuple[Array, Array]:
@@ -142,9 +161,7 @@ def _log_determinant_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]
     return _log_determinant(*primals), change
 
 
-def laplace(
-    gp: "GP", x: Array, signs: Array, classes: tuple, columns: tuple | None = None
-) -> tuple[Classifier, Array]:
+def laplace(gp: "GP", x: Array, signs: Array) -> tuple[Classifier, Array]:
     """The classifier, and whether every mode was found."""
     gram = gp.kernel._matrix(x)
 
@@ -155,7 +172,7 @@ def laplace(
         return height - _log_determinant(gram, root, factor) / 2, alpha, root, factor
 
     evidences, alphas, roots, factors = lax.map(one_latent, signs)
-    classifier = Classifier(gp, evidences.sum(), x, alphas, roots, factors, classes, columns)
+    classifier = Classifier(gp, evidences.sum(), x, alphas, roots, factors)
     return classifier, jnp.isfinite(evidences).all()
 
 

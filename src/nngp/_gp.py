@@ -1,5 +1,6 @@
 """Gaussian processes: drawing from one, and conditioning it on data."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,13 +69,15 @@ class GP(eqx.Module):
         points, targets = self._regression_data(x, y)
         noise = as_parameter("noise_std", noise_std, "non-negative")
         posterior, reliable = _regress(self, points, targets, noise, column_names(x))
-        return require(
+        posterior = require(
             posterior,
             reliable,
             "The kernel matrix plus noise is singular to working precision: points are "
             "duplicated, or too close for this kernel to tell apart. Add noise with a larger "
             "noise_std." + float32_advice(),
         )
+        overflow = "The evidence overflows: rescale y and noise_std." + float32_advice()
+        return require(posterior, jnp.isfinite(posterior.log_evidence), overflow)
 
     def classify(self, x: ArrayLike, labels: Any) -> Classifier:
         """The Laplace approximation to the posterior, under a logistic likelihood.
@@ -83,9 +86,9 @@ class GP(eqx.Module):
         rest. Labels may be anything that sorts; they must be known values, not traced ones.
         """
         points, classes, signs = self._classification_data(x, labels)
-        classifier, reliable = _laplace(self, points, signs, classes, column_names(x))
+        classifier, reliable = _laplace(self, points, signs)
         return require(
-            classifier,
+            dataclasses.replace(classifier, _classes=classes, _columns=column_names(x)),
             reliable,
             "The mode of the posterior was not found: the kernel's variance is too large for "
             "working precision. Lower output_std, or standardise x." + float32_advice(),

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float
 from nngp import _linalg
 from nngp._blocks import compiled, map_rows, split, tiled_total
 from nngp._kernels import Kernel
+from nngp._special import sqrt
 from nngp._validation import (
     as_count,
     as_parameter,
@@ -40,7 +41,7 @@ class Prediction(NamedTuple):
 
     @property
     def std(self) -> Float[Array, " n"]:
-        return jnp.sqrt(self.variance)
+        return sqrt(self.variance)
 
 
 class Posterior(eqx.Module):

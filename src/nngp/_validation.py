@@ -29,7 +29,10 @@ def require(value: Any, ok: Any, message: str, detail: Callable[[], str] = str) 
         if ok:
             return value
     except jax.errors.TracerBoolConversionError:
-        return eqx.error_if(value, ~ok, message)
+        # A check whose result is unused is dropped. As a factor, it is used by gradients too.
+        one = eqx.error_if(jnp.ones(()), ~ok, message)
+        floats, rest = eqx.partition(value, eqx.is_inexact_array)
+        return eqx.combine(jax.tree.map(lambda v: v * one.astype(v.dtype), floats), rest)
     raise ValueError(message + detail())
 
 
@@ -37,19 +40,28 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def refuse_tracing(name: str, tree: Any) -> None:
+    if is_traced((tree, jnp.zeros(()) + 0)):  # Under `jit`, even a sum of constants is traced.
+        raise ValueError(f"{name} runs a loop in Python: call it outside jit, grad and vmap.")
+
+
 def _numbers(name: str, value: Any) -> Any:
-    """Floats: in NumPy at full precision, unless they belong to JAX already."""
-    if isinstance(value, jax.Array) or is_traced(value):
+    """Floats: in NumPy at full precision, unless they are JAX's floats already."""
+    if is_traced(value) or (isinstance(value, jax.Array) and value.dtype.kind not in "iu"):
         array: Any = jnp.asarray(value)
     else:
         try:
             array = np.ma.asarray(value) if np.ma.isMA(value) else np.asarray(value)
-            if array.dtype.kind in "biufO":
-                return np.ma.filled(array.astype(float, copy=False), np.nan)
+            if array.dtype.kind == "O" and hasattr(value, "isna"):  # pandas' NA is not a float.
+                array = np.where(value.isna(), np.nan, array)
+            floats = array.astype(float, copy=False) if array.dtype.kind in "biufO" else None
         except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{name} must be a rectangular array of numbers with none missing: {error}"
-            ) from None
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+        if floats is not None:
+            huge = array.dtype.kind in "iu" and np.any(abs(floats) >= 2**53)
+            if huge and len(np.unique(floats)) < len(np.unique(array)):
+                raise ValueError(f"{name} has integers too large to tell apart. Centre it.")
+            return np.ma.filled(floats, np.nan)
     if array.dtype.kind in "cmMSUT":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
     return array if array.dtype == precision().dtype else array.astype(float)
