@@ -1,0 +1,18 @@
+"""What the chapters share: checks, a figure style, and figures with sliders."""
+
+from nngp.book import check
+from nngp.book._figures import COLOURS, SHADES, latexify, savefig, show, use_style
+from nngp.book._slider import Line, Panel, slider
+
+__all__ = [
+    "COLOURS",
+    "SHADES",
+    "Line",
+    "Panel",
+    "check",
+    "latexify",
+    "savefig",
+    "show",
+    "slider",
+    "use_style",
+]

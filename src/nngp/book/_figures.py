@@ -1,0 +1,87 @@
+"""One style for every figure, and the probml-utils protocol for figures in print."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+from cycler import cycler
+from IPython.display import Image, display
+
+#: One colour for each activation, and three roles. They show on both light and dark pages.
+COLOURS = {
+    "sin": "#1f77c4",
+    "sincos": "#12a089",
+    "triangle": "#e08a00",
+    "periodic_relu": "#c2569e",
+    "erf": "#7d62d1",
+    "relu": "#d6452f",
+    "step": "#96704a",
+    "bump": "#7f9a1e",
+    "exact": "#222222",
+    "data": "#222222",
+    "guide": "#8d939a",
+}
+#: For an ordered family of curves, such as widths or scales: light to dark.
+SHADES = ["#a9c95b", "#45b08c", "#2b83a6", "#3c4f97", "#3b1b5e"]
+
+
+def use_style() -> None:
+    """Set Matplotlib to the book's style."""
+    plt.rc("figure", figsize=(6.6, 3.0), facecolor="white", dpi=100)
+    plt.rc("figure.constrained_layout", use=True)
+    plt.rc("font", size=11)
+    plt.rc("axes", titlesize=11, edgecolor="#555555", prop_cycle=cycler(color=SHADES[::-1]))
+    plt.rc("axes.spines", top=False, right=False)
+    plt.rc(("xtick", "ytick"), labelsize=10)
+    plt.rc("lines", linewidth=1.7)
+    plt.rc("legend", frameon=False, fontsize=10, handlelength=1.6, columnspacing=1.2)
+
+
+def show(alt: str) -> None:
+    """Display the current figure and close it. `alt` describes it to those who cannot see it."""
+    figure, png = plt.gcf(), BytesIO()
+    figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
+    plt.close(figure)
+    display(Image(png.getvalue(), alt=alt, width=round(100 * figure.get_figwidth())))
+
+
+def latexify(
+    width_scale_factor: float = 1,
+    height_scale_factor: float = 1,
+    fig_width: float | None = None,
+    fig_height: float | None = None,
+    font_size: float = 9,
+) -> None:
+    """If LATEXIFY is set, size figures for a printed page. probml-utils also sets them in LaTeX."""
+    if "LATEXIFY" not in os.environ:
+        return
+    size = fig_width or 6 / width_scale_factor, fig_height or 1.5 / height_scale_factor
+    if find_spec("probml_utils"):
+        import_module("probml_utils").latexify(
+            fig_width=size[0], fig_height=size[1], font_size=font_size
+        )
+        return
+    plt.rc("figure", figsize=size)
+    plt.rc("font", size=font_size, family="serif")
+    plt.rc("axes", titlesize=font_size)
+    plt.rc(("xtick", "ytick"), labelsize=font_size)
+    plt.rc("legend", fontsize=font_size)
+
+
+def savefig(name: str, **options: Any) -> None:
+    """If FIG_DIR is set, save the current figure there as a PDF, and as a PNG if DUAL_SAVE is."""
+    if "FIG_DIR" not in os.environ:
+        return
+    if find_spec("probml_utils"):
+        # The book's figures lay themselves out, and tight_layout would undo that.
+        import_module("probml_utils").savefig(name, **{"tight_layout": False, **options})
+        return
+    folder = Path(os.environ["FIG_DIR"])
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = name + "_latexified" * ("LATEXIFY" in os.environ)
+    for suffix in ["pdf", "png"] if "DUAL_SAVE" in os.environ else ["pdf"]:
+        plt.savefig(folder / f"{stem}.{suffix}", **options)

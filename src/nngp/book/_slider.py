@@ -1,0 +1,96 @@
+"""Figures that the reader can move. Every frame is computed here; the page only redraws."""
+
+import itertools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import numpy as np
+from IPython.display import HTML, display
+from numpy.typing import ArrayLike
+
+from nngp.book._figures import COLOURS
+
+
+class Line(NamedTuple):
+    """How one curve is drawn. `style` is "solid", "dashed", "thin" or "bars"."""
+
+    label: str = ""
+    colour: str = COLOURS["exact"]
+    style: str = "solid"
+
+
+class Panel(NamedTuple):
+    """One set of axes. Its curves are given at the evenly spaced points `x`."""
+
+    title: str
+    x_label: str
+    x: ArrayLike
+    y_limits: tuple[float, float]
+    lines: Sequence[Line]
+
+
+def _thousandths(panel: Panel, curve: ArrayLike) -> tuple[int, ...]:
+    """Heights as whole thousandths of the axes, which are the same on any processor."""
+    low, high = panel.y_limits
+    heights = 1000 * (np.asarray(curve, float) - low) / (high - low)
+    if heights.shape != np.shape(panel.x) or not np.isfinite(heights).all():
+        raise ValueError(f'Each curve of "{panel.title}" needs one finite value for each x.')
+    # Rounding twice keeps an exact half from falling either way.
+    return tuple(heights.clip(-1000, 2000).round(3).round().astype(int).tolist())
+
+
+def _axes(panel: Panel) -> dict[str, Any]:
+    x = np.asarray(panel.x, float)
+    if not np.allclose(x, np.linspace(x[0], x[-1], len(x))):
+        raise ValueError(f'The x of "{panel.title}" must be evenly spaced.')
+    # Black would vanish on a dark page, so it follows the colour of the text.
+    ink = {COLOURS["exact"]: "currentColor"}
+    return panel._asdict() | {
+        "x": x[[0, -1]].round(6).tolist(),
+        "lines": [(label, ink.get(colour, colour), style) for label, colour, style in panel.lines],
+    }
+
+
+def slider(
+    controls: Mapping[str, Sequence],
+    panels: Sequence[Panel],
+    frame: Callable[..., Sequence[Sequence[ArrayLike]]],
+    *,
+    alt: str,
+    start: Sequence | None = None,
+) -> None:
+    """Display panels of curves, with one slider for each control.
+
+    :param controls: each slider's label, and the values that it steps through.
+    :param frame: takes one value for each control, and returns each panel's list of curves.
+    :param alt: describes the figure to those who cannot see it, or whose page runs no scripts.
+    :param start: the values shown first. The default is each control's first.
+    """
+    curves: dict[tuple[int, ...], int] = {}  # A curve that several frames share is stored once.
+    frames = [
+        [
+            [
+                curves.setdefault(_thousandths(panel, curve), len(curves))
+                for _, curve in zip(panel.lines, drawn, strict=True)
+            ]
+            for panel, drawn in zip(panels, frame(*setting), strict=True)
+        ]
+        for setting in itertools.product(*controls.values())
+    ]
+    firsts = start or [values[0] for values in controls.values()]
+    figure = {
+        "controls": [
+            {"label": label, "values": list(map(str, values)), "start": list(values).index(first)}
+            for (label, values), first in zip(controls.items(), firsts, strict=True)
+        ],
+        "panels": list(map(_axes, panels)),
+        "frames": frames,
+        "curves": list(curves),
+    }
+    data = escape(json.dumps(figure, separators=(",", ":")))
+    script = files(__package__).joinpath("slider.js").read_text(encoding="utf-8")
+    element = f'<div class="nngp-slider" data-figure="{data}">{escape(alt)}</div>'
+    display(HTML(f"{element}<script>{script}</script>"))
