@@ -18,6 +18,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 notebooks: $(READY)
+	$(if $(FIG_DIR),FIG_DIR="$(abspath $(FIG_DIR))") \
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace $(NOTEBOOKS) \
 		--ExecutePreprocessor.record_timing=False --CoalesceStreamsPreprocessor.enabled=True
 

@@ -1,0 +1,115 @@
+"""`nngp.book`: a check must be able to fail, and print figures must follow probml-utils."""
+
+import json
+import re
+import sys
+from html import unescape
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import sympy as sp
+
+from nngp.book import Line, Panel, check, latexify, savefig, slider
+
+t = sp.symbols("t", real=True)
+draws = np.random.default_rng(0).normal(size=10_000)
+TRUE_AND_FALSE = [
+    (check.symbolic, (sp.sin(2 * t), 2 * sp.sin(t) * sp.cos(t)), (sp.sin(t), -sp.sin(t))),
+    (check.symbolic, (t, t + 0, 2 * t - t), (t, t + 1, t)),
+    (check.symbolic, (sp.eye(2) * t, sp.diag(t, t)), (sp.eye(2), sp.ones(2))),
+    (check.numeric, ([1, 2], [1, 2 + 1e-12]), ([1, 2], [1, 2 + 1e-6])),
+    (check.numeric, (1j, 1j, 1j), (1j, 1j, -1j)),
+    (check.numeric, (0, 0), (np.nan, np.nan)),
+    (check.at_most, ([0, 1], 1, 2), ([0, 1.001], 1, 2)),
+    (check.monte_carlo, (draws**2, 1), (draws**2, 1.2)),
+]
+
+
+@pytest.mark.parametrize(("method", "true", "false"), TRUE_AND_FALSE)
+def test_a_check_prints_when_true_and_raises_when_false(method, true, false, capsys):
+    method("4.1", *true)
+    assert capsys.readouterr().out.startswith("✓ (4.1) holds")
+    with pytest.raises(AssertionError):
+        method("4.1", *false)
+    assert not capsys.readouterr().out
+
+
+def test_a_pitfall_must_really_fail(capsys):
+    check.refuted("one is two", 1, 2)
+    assert capsys.readouterr().out == '✗ "one is two" is false: off by 1\n'
+    with pytest.raises(AssertionError):
+        check.refuted("one is one", 1, 1)
+
+
+def test_sides_do_not_broadcast():
+    with pytest.raises(ValueError, match="shapes"):
+        check.numeric("4.1", np.zeros(3), np.zeros((3, 1)))
+
+
+@pytest.fixture
+def printing(monkeypatch, tmp_path):
+    """A figure in an empty folder, with none of the variables set and no probml-utils."""
+    for name in ["LATEXIFY", "FIG_DIR", "DUAL_SAVE"]:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setitem(sys.modules, "probml_utils", None)
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    with plt.rc_context():
+        plt.plot([0, 1])
+        yield monkeypatch
+    plt.close("all")
+
+
+def test_silent_when_the_variables_are_unset(printing, tmp_path, capsys):
+    before = list(plt.rcParams["figure.figsize"])
+    latexify(fig_height=2)
+    savefig("nngp2")
+    assert plt.rcParams["figure.figsize"] == before
+    assert not list(tmp_path.iterdir()) and capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("variables", "files"),
+    [
+        ([], ["nngp2.pdf"]),
+        (["LATEXIFY"], ["nngp2_latexified.pdf"]),
+        (["DUAL_SAVE"], ["nngp2.pdf", "nngp2.png"]),
+    ],
+)
+def test_saves_without_probml_utils(printing, tmp_path, variables, files):
+    for name in ["FIG_DIR", *variables]:
+        printing.setenv(name, "figures")
+    savefig("nngp2")
+    assert sorted(path.name for path in (tmp_path / "figures").iterdir()) == files
+
+
+def test_latexify_sizes_the_figure(printing):
+    printing.setenv("LATEXIFY", "1")
+    latexify(width_scale_factor=2)
+    assert plt.rcParams["figure.figsize"] == [3, 1.5]
+
+
+def test_hands_over_to_probml_utils(printing, tmp_path, capsys):
+    (tmp_path / "probml_utils.py").write_text(
+        "def latexify(**k): print(k['fig_height'])\ndef savefig(name, **k): print(name)"
+    )
+    printing.syspath_prepend(tmp_path)
+    del sys.modules["probml_utils"]
+    printing.setenv("LATEXIFY", "1")
+    printing.setenv("FIG_DIR", "figures")
+    latexify(fig_height=2)
+    savefig("nngp3")
+    assert capsys.readouterr().out == "2\nnngp3\n" and not (tmp_path / "figures").exists()
+
+
+def test_a_slider_stores_its_frames_and_keeps_text_as_text(monkeypatch):
+    shown = []
+    monkeypatch.setattr("nngp.book._slider.display", shown.append)
+    x, title = np.array([0.0, 1.0]), '</div><b class="x">a < b'
+    panels = [Panel(title, "x", x, (0, 2), [Line(), Line()])]
+    slider({"slope": [1, 2]}, panels, lambda slope: [[slope * x, x]], alt=title)
+    figure = json.loads(unescape(re.search('data-figure="([^"]*)"', shown[0].data)[1]))
+    assert figure["curves"] == [[0, 500], [0, 1000]]
+    assert figure["frames"] == [[[0, 0]], [[1, 0]]]
+    assert figure["panels"][0]["title"] == title and "<b " not in shown[0].data
