@@ -97,7 +97,7 @@ def tiled_matrix(pairs: Pairs, x: Array, y: Array | None = None) -> Float[Array,
         return lax.dynamic_update_slice(matrix, values, corner), None
 
     i, j = np.tril_indices(rows) if symmetric else np.indices((rows, columns)).reshape(2, -1)
-    corners = np.stack([i * height, j * width], axis=1)
+    corners = jnp.asarray(np.stack([i * height, j * width], axis=1))
     return lax.scan(fill, jnp.empty((len(x), len(y)), x.dtype), corners)[0]
 
 

@@ -98,7 +98,7 @@ class GaussianNetwork(NetworkPrior):
 
         def by_angle() -> Array:
             # The determinant is qp sin²θ, and the chord between unit vectors gives θ accurately.
-            u, v = (z / jnp.sqrt(jnp.where(s > 0, s, 1.0)) for z, s in ((a, q), (b, p)))
+            u, v = (z / jnp.sqrt(jnp.where(s > 0, s, 1.0))[None] for z, s in ((a, q), (b, p)))
             side = jnp.where(c < 0, -1.0, 1.0)
             chord = sum_over(lambda i, j: (i - side * j) ** 2, u, v)
             sine = _snap(chord * (1 - chord / 4), (4 * precision().eps) ** 2)
@@ -112,7 +112,7 @@ class GaussianNetwork(NetworkPrior):
         c = self._next_moment(cov)
         det = _snap(q * p - c * c, 16 * precision().eps * q * p)
         # Inputs that one layer cannot tell apart stay together, however chaotic the map is.
-        return Covariance(q, p, jnp.where(det == 0, _match(c, q * p), c), det)
+        return Covariance(q, p, jnp.where(det == 0, _match(c, q, p), c), det)
 
     def _next_moment(self, cov: Covariance) -> Array:
         return self.bias_std**2 + self.hidden_std**2 * self.activation._expectation(cov)
@@ -145,9 +145,9 @@ def _snap(value: Array, noise: ArrayLike) -> Array:
     return jnp.where(value < noise, value - lax.stop_gradient(value), value)
 
 
-def _match(c: Array, product: Array) -> Array:
-    """±√product, with the derivatives of c."""
-    return c + lax.stop_gradient(jnp.sign(c) * jnp.sqrt(product) - c)
+def _match(c: Array, q: Array, p: Array) -> Array:
+    """±√(qp), with the derivatives of c."""
+    return c + lax.stop_gradient(jnp.sign(c) * (jnp.sqrt(q) * jnp.sqrt(p)) - c)
 
 
 @compiled
@@ -155,6 +155,6 @@ def _largest_std(prior: GaussianNetwork, x: Array) -> Array:
     def next_layer(q: Array, _: None) -> tuple[Array, Array]:
         return prior._next_moment(Covariance.of_one(q)), q.max()
 
-    q = prior.bias_std**2 + jnp.sum((prior.weight_std * x) ** 2, axis=1)
+    q = prior.bias_std**2 + jnp.sum((prior.weight_std.reshape(1, -1) * x) ** 2, axis=1)
     q, earlier = lax.scan(next_layer, q, length=prior.depth - 1)
     return jnp.sqrt(jnp.nanmax(jnp.append(earlier, q.max())))

@@ -28,6 +28,7 @@ class Kernel(eqx.Module):
     """
 
     __array_ufunc__ = None  # So that `numpy_number * kernel` comes to `__rmul__`.
+    __hash__ = object.__hash__  # `jax.jit(kernel)` needs a hash, and arrays have none.
 
     @abc.abstractmethod
     def evaluate(self, a: Float[Array, " d"], b: Float[Array, " d"]) -> Float[Array, ""]:

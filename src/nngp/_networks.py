@@ -31,6 +31,7 @@ class NetworkPrior(eqx.Module):
     depth: eqx.AbstractVar[int]
     output_std: eqx.AbstractVar[Array]
     output_bias_std: eqx.AbstractVar[Array]
+    __hash__ = object.__hash__  # As for a kernel, so that `jax.jit` takes its methods.
 
     @property
     def kernel(self) -> "LimitKernel":
@@ -129,6 +130,7 @@ class FiniteNetwork(eqx.Module):
     prior: NetworkPrior
     parameters: Parameters
     _signs: Int[Array, " width"]  # Which of ±frequency each unit is centred on.
+    __hash__ = object.__hash__
 
     def __call__(self, x: ArrayLike) -> Float[Array, " n"]:
         """f at points of shape (n,) or (n, d)."""
@@ -228,6 +230,9 @@ class FiniteKernel(BroadcastKernel):
     def _matrix(self, x: Array, y: Array | None = None) -> Array:
         # One product, since tiles would compute each point's features many times.
         return self._pairs(x.T[:, :, None], (x if y is None else y).T[:, None, :])
+
+    def _diag(self, x: Array) -> Array:
+        return map_rows(lambda rows: self._pairs(rows.T, rows.T), x, 2**21 // self.network.width)
 
     def _times(self, factor: float) -> Kernel:
         return eqx.tree_at(lambda kernel: kernel.network.prior, self, self.prior._times(factor))

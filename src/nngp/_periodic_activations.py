@@ -6,12 +6,11 @@ import warnings
 from typing import ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from nngp._quadrature import Function, elementwise
+from nngp._quadrature import Function, check_function, elementwise, has_jump, tabulate
 from nngp._special import half_turns, sin
 from nngp._validation import as_count, as_parameter, precision
 
@@ -90,19 +89,11 @@ class PeriodicReLU(Cornered):
         return math.pi / 4 * (_zigzag(z) + _zigzag(z + math.pi / 2))
 
 
-def _evaluate(f: Function, z: np.ndarray) -> np.ndarray:
-    with jax.core.eval_context():  # The caller may be inside `jit`.
-        values = np.asarray(elementwise(f)(jnp.asarray(z, float)), float)
-    if not np.isfinite(values).all():
-        raise ValueError(f"f must be finite, but is not at z = {z[~np.isfinite(values)][0]:.4g}.")
-    return values
-
-
 def _check_period(f: Function) -> None:
     z = np.random.default_rng(0).uniform(-math.pi, math.pi, 256)
-    values = _evaluate(f, z)
+    values = tabulate(f, z)
     for turns in (1, -1, 3):
-        gap = np.abs(_evaluate(f, z + 2 * math.pi * turns) - values).max()
+        gap = np.abs(tabulate(f, z + 2 * math.pi * turns) - values).max()
         if gap > math.sqrt(precision().eps) * np.abs(values).max():
             raise ValueError(
                 f"f must be 2π-periodic, but f(z + {2 * turns}π) differs from f(z) by up to "
@@ -130,33 +121,31 @@ class PeriodicActivation(Periodic):
     _slope_error: float = eqx.field(static=True, repr=False)
 
     def __init__(self, f: Function, *, max_order: int = 1024, tolerance: float = 1e-6):
-        if not callable(f):
-            raise TypeError(f"f must be a function, such as jax.numpy.sin; got {f!r}.")
+        check_function(f)
         if as_count("max_order", max_order) > 2**16:
             raise ValueError(f"max_order is at most {2**16}; got {max_order}.")
         as_parameter("tolerance", tolerance, "positive")
         _check_period(f)
         size = 2 ** math.ceil(math.log2(256 * max(max_order, 1024)))
         step = 2 * math.pi / size
-        values = _evaluate(f, step * (np.arange(size) + 0.5) - math.pi)
+        values = tabulate(f, step * (np.arange(size) + 0.5) - math.pi)
         powers = 2 * np.abs(np.fft.rfft(values) / size) ** 2
         powers[[0, -1]] /= 2
         total, orders = powers.sum(), np.arange(len(powers))
         kept = (powers > 1e-16 * total) & (orders <= max_order) | (orders == powers.argmax())
 
-        # Difference quotients settle as the step shrinks, unless they straddle a jump.
-        fine, coarse = (np.mean((np.roll(values, n) - values) ** 2) / n**2 for n in (4, 16))
-        jumps = fine > 1.1 * coarse + 1e-2 * precision().eps ** 2 * total
+        jumps = has_jump(np.tile(values[:: size // 2**18], 2))  # Twice, to include z = π.
         # The grid also misplaces each jump by up to a step, or each corner by a step squared.
         rise = np.abs(np.roll(values, 1) - values)
         aliasing = 2 * np.abs(values).max() * rise.sum() / size if jumps else np.mean(rise**2)
-        smooth = powers[size // 8 :].sum() < 100 * precision().eps ** 2 * total
-        slope_powers = orders**2 * powers
+        noise = precision().eps ** 2 * (total + orders**2 @ powers)  # From rounding f, and z.
+        smooth = not jumps and powers[size // 8 :].sum() < 100 * noise
+        slope_powers = orders**2 * powers * (kept | (powers > noise))
 
         self.f, self.tolerance = f, float(tolerance)
         self._terms = tuple(zip(orders[kept].tolist(), powers[kept].tolist(), strict=True))
         self.truncation_error = float(powers[~kept].sum() + (0.0 if smooth else aliasing))
-        lost = slope_powers[: size // 64][~kept[: size // 64]].sum()
+        lost = slope_powers[~kept].sum()
         self._slope_error = math.inf if jumps else float(lost / max(slope_powers.sum(), 1e-300))
         _warn_if_large("kernel", self.truncation_error / (total or 1.0), self.tolerance)
 

@@ -12,7 +12,15 @@ from nngp import _series
 from nngp._blocks import compiled, inner, sum_over
 from nngp._networks import LimitKernel, NetworkPrior
 from nngp._periodic_activations import Cornered, Periodic, PeriodicActivation
-from nngp._validation import as_parameter, as_points, is_traced, match_features
+from nngp._validation import (
+    as_parameter,
+    as_points,
+    float32_advice,
+    is_traced,
+    match_features,
+    precision,
+    require,
+)
 from nngp._weights import WeightLaw
 
 
@@ -65,9 +73,8 @@ class PeriodicNetwork(NetworkPrior):
                 f"weights must be Normal(), StudentT(df) or another WeightLaw; got {weights!r}."
             )
         self.activation, self.weights = activation, weights
-        self.lengthscale = as_parameter("lengthscale", lengthscale, "positive", per_input=True)
-        unshifted = frequency is None or not (is_traced(frequency) or np.any(frequency))
-        self.frequency = None if unshifted else as_parameter("frequency", frequency, "", True)
+        self.lengthscale = _as_lengthscale(lengthscale)
+        self.frequency = _as_frequency(frequency)
         self.output_std = as_parameter("output_std", output_std, "non-negative")
         self.output_bias_std = as_parameter("output_bias_std", output_bias_std, "non-negative")
 
@@ -162,6 +169,21 @@ class PeriodicNetwork(NetworkPrior):
 
     def _centre(self) -> Array:
         return jnp.zeros(()) if self.frequency is None else self.frequency
+
+
+def _as_lengthscale(value: ArrayLike) -> Array:
+    scale = as_parameter("lengthscale", value, "positive", per_input=True)
+    least = precision().tiny ** (1 / 3)  # The gradient holds ℓ⁻³, which must not overflow.
+    ok = ((scale if is_traced(value) else np.asarray(value, float)) >= least).all()
+    message = f"lengthscale must be at least {least:.1e}. Rescale x.{float32_advice()}"
+    return require(scale, ok, message, lambda: f" Got {value}.")
+
+
+def _as_frequency(value: ArrayLike | None) -> Array | None:
+    if value is None:
+        return None
+    frequency = as_parameter("frequency", value, per_input=True)
+    return frequency if is_traced(value) or np.asarray(value).any() else None
 
 
 @compiled

@@ -27,7 +27,45 @@ def slope(f: Function) -> Function:
 
 def elementwise(f: Function) -> Function:
     """`f` on arrays of any shape, with float values, even if it was written for one number."""
-    return lambda z: jnp.vectorize(f)(z).astype(z.dtype)
+
+    def plain(z: Array) -> Array:
+        return jnp.vectorize(f)(z).astype(z.dtype)
+
+    # In reverse mode, where(z > 0, z**1.5, 0) has a NaN slope below 0. In forward mode it has not.
+    safe = jax.custom_jvp(plain)
+    safe.defjvps(lambda dz, _, z: dz * slope(plain)(z))
+    return safe
+
+
+def check_function(f: Function) -> None:
+    """Refuse an `f` that JAX cannot apply to one real number to get another."""
+    wanted = "f must be a JAX function from a real number to a real number, such as jax.numpy.sin"
+    try:
+        value = jax.eval_shape(lambda: jax.vmap(lambda z: jnp.asarray(f(z)))(jnp.zeros(1)))
+    except (TypeError, ValueError, IndexError) as error:
+        raise TypeError(f"{wanted}. Use jax.numpy, not NumPy, math or `if`; got {f!r}.") from error
+    if value.shape != (1,) or value.dtype.kind == "c":
+        raise TypeError(f"{wanted}; it returns {value.dtype} of shape {value.shape[1:]}.")
+
+
+def tabulate(f: Function, z: np.ndarray) -> np.ndarray:
+    """f(z), which must be finite, in NumPy."""
+    with jax.core.eval_context():  # The caller may be inside `jit`.
+        values = np.asarray(elementwise(f)(jnp.asarray(z, float)), float)
+    if not np.isfinite(values).all():
+        raise ValueError(f"f must be finite, but is not at z = {z[~np.isfinite(values)][0]:.4g}.")
+    return values
+
+
+def has_jump(values: np.ndarray) -> bool:
+    """Whether a function, given on a fine even grid, has a jump or a cusp as sharp as √|z|."""
+    # As the step shrinks fourfold, the mean square change of slope falls to a quarter or less
+    # if there are only corners. It stays level at such a cusp, and grows fourfold at a jump.
+    fine, coarse = (
+        np.mean((values[2 * n :] - 2 * values[n:-n] + values[: -2 * n]) ** 2) / n**2 for n in (2, 8)
+    )
+    rounding = np.mean(values**2) + np.mean((len(values) * np.diff(values)) ** 2)
+    return bool(fine > 0.6 * coarse + precision().eps ** 2 * rounding)
 
 
 def _expect(f: Function, g: Function, cov: Covariance, nodes: int) -> Array:
@@ -81,11 +119,23 @@ def _price(f: Function, nodes: int, primals: tuple, tangents: tuple) -> tuple[Ar
     return _continuous_expectation(f, nodes, cov), tangent
 
 
+def _jumps_at_zero(f: Function) -> bool:
+    return bool(np.ptp(tabulate(f, np.array([-1e-30, 1e-30]))) > 1e-7)
+
+
+def _expectation(f: Function, nodes: int, cov: Covariance) -> Array:
+    """E[f(u) f(v)], with the derivatives that suit f."""
+    if _jumps_at_zero(f):
+        return _expect(f, f, cov, nodes)
+    return _continuous_expectation(f, nodes, cov)
+
+
 @functools.lru_cache(maxsize=64)
 def _nodes_needed(f: Function, of_slope: bool, max_std: float, tolerance: float) -> int:
     """The fewest nodes that agree with the next count on trial pairs across the whole range."""
     g = slope(elementwise(f)) if of_slope else elementwise(f)
-    stds = max_std * np.array([0.02, 0.1, 0.3, 0.6, 1.0])
+    # Most activations bend at a scale near 1, which a very wide range would pass over.
+    stds = np.minimum(max_std * np.array([0.02, 0.1, 0.3, 0.6, 1.0]), [1, 10, *[np.inf] * 3])
     s, t, theta = np.meshgrid(stds, stds, [0, 0.01, 0.1, 0.5, 1.5, 2.5, 3.1, np.pi], indexing="ij")
     trial = Covariance(s**2, t**2, s * t * np.cos(theta), (s * t * np.sin(theta)) ** 2)
 
@@ -101,6 +151,12 @@ def _nodes_needed(f: Function, of_slope: bool, max_std: float, tolerance: float)
         rms = np.sqrt(np.diag(fine[:, :, 0]))
         error = np.max(abs(fine - coarse) / np.maximum(1, np.outer(rms, rms))[:, :, None])
         if error <= tolerance / 2:
+            edge = np.abs(tabulate(g, REACH * max_std * np.array([-1, 1]))).max()
+            if edge * math.exp(-(REACH**2) / 4) > math.sqrt(tolerance) * max(1, rms[-1]):
+                raise ValueError(
+                    f"f grows so fast that values beyond {REACH:g} standard deviations matter, "
+                    "and quadrature leaves them out. Lower max_std."
+                )
             return nodes
         coarse = fine
     raise ValueError(
@@ -127,14 +183,16 @@ class Activation(GaussianActivation):
     tolerance: float = eqx.field(static=True)
 
     def __init__(self, f: Function, *, max_std: float = 10.0, tolerance: float = 1e-8):
-        if not callable(f):
-            raise TypeError(f"f must be a function, such as jax.numpy.tanh; got {f!r}.")
+        check_function(f)
         as_parameter("max_std", max_std, "positive")
         as_parameter("tolerance", tolerance, "positive")
         self.f, self.max_std, self.tolerance = f, float(max_std), float(tolerance)
 
     def __check_init__(self) -> None:
         self._nodes(of_slope=False)
+        half = REACH * self.max_std * np.linspace(0, 1, 2**16)[1:]
+        if any(has_jump(tabulate(self.f, z)) for z in (half, -half)):
+            raise ValueError("f has a jump away from 0, and must be smooth except at 0.")
 
     def __call__(self, z: ArrayLike) -> Array:
         return elementwise(self.f)(jnp.asarray(z, float))
@@ -144,16 +202,13 @@ class Activation(GaussianActivation):
         return _nodes_needed(self.f, of_slope, self.max_std, tolerance)
 
     def _expectation(self, cov: Covariance) -> Array:
-        if self._jumps():
-            return _expect(self, self, cov, self._nodes(of_slope=False))
-        return _continuous_expectation(elementwise(self.f), self._nodes(of_slope=False), cov)
+        return _expectation(elementwise(self.f), self._nodes(of_slope=False), cov)
 
     def _slope_expectation(self, cov: Covariance) -> Array:
-        return _expect(slope(self), slope(self), cov, self._nodes(of_slope=True))
+        return _expectation(slope(elementwise(self.f)), self._nodes(of_slope=True), cov)
 
     def _jumps(self) -> bool:
-        with jax.core.eval_context():
-            return bool(abs(self(1e-30) - self(-1e-30)) > 1e-7)
+        return _jumps_at_zero(self.f)
 
     def _max_std(self) -> float:
         return self.max_std

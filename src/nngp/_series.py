@@ -35,9 +35,9 @@ def over_rbf(squared: Array, p: int) -> Array:
     factors = [first**8]
     for _ in range(8):
         factors.append(factors[-1] * factors[0])
-    large = 19.0**-p
+    large = jnp.asarray(19.0**-p)
     for j in reversed(range(9)):
-        large = (2 * j + 1.0) ** -p + factors[j] * large  # type: ignore[assignment]
+        large = (2 * j + 1.0) ** -p + factors[j] * large
     return jnp.where(squared < 0.16, small, first * large)
 
 
@@ -97,7 +97,10 @@ def _rule(exact: int = 40, nodes: int = 20) -> tuple[np.ndarray, np.ndarray]:
 
 
 def by_rule(base: Base, p: int) -> Array:
-    """The sum for any k: to rounding if k is smooth in log λ, and for p = 4 to 7e-7 always."""
+    """The sum for p = 4: to 7e-7 for any k, and to rounding for a Matérn or RBF kernel.
+
+    For p = 2 it reaches 6e-7 with those kernels, but fails if k oscillates.
+    """
     scales, weights = _rule()
     return weighted(base, scales, weights * scales ** (2 - p))
 

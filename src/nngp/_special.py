@@ -1,6 +1,9 @@
-"""The special functions that JAX lacks, or runs slowly on a CPU."""
+"""The special functions that JAX lacks, or runs slowly on a CPU.
 
-import functools
+Inside a loop, JAX forgets a custom derivative once it has used it. So that second derivatives
+survive, each function here is also safe to differentiate as it is written.
+"""
+
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -17,19 +20,15 @@ from nngp._validation import precision
 
 def horner(coefficients: Sequence, x: Array) -> Any:
     """A polynomial, constant term first."""
-    return functools.reduce(lambda p, c: p * x + float(c), coefficients[::-1], 0.0)
+    total: Any = 0.0
+    for c in reversed(coefficients):
+        total = total * x + float(c)
+    return total
 
 
-@jax.custom_jvp
 def sqrt(x: Array) -> Array:
     """The square root, with slope 0 at 0 so that a cusp has a finite gradient."""
-    return jnp.sqrt(x)
-
-
-@sqrt.defjvp
-def _sqrt_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    root = sqrt(*primals)
-    return root, tangents[0] * jnp.where(root > 0, 0.5 / jnp.where(root > 0, root, 1.0), 0.0)
+    return jnp.where(x == 0, 0.0, jnp.sqrt(jnp.where(x == 0, 1.0, x)))
 
 
 def _arctangent_coefficients() -> np.ndarray:
@@ -46,11 +45,12 @@ _ARCTANGENT = _arctangent_coefficients()
 @jax.custom_jvp
 def atan2(y: Array, x: Array) -> Array:
     """The angle of (x, y) within two ulps, in arithmetic that vectorises. It is 0 at (0, 0)."""
-    low, high = jnp.minimum(abs(x), abs(y)), jnp.maximum(abs(x), abs(y))
+    steep = abs(y) > abs(x)
+    low, high = jnp.where(steep, abs(x), abs(y)), jnp.where(steep, abs(y), abs(x))
     turn = low > math.tan(math.pi / 8) * high
     t = jnp.where(turn, low - high, low) / jnp.where(turn, low + high, high + (high == 0))
     angle = t + t**3 * horner(list(_ARCTANGENT), t * t) + jnp.where(turn, math.pi / 4, 0.0)
-    angle = jnp.where(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    angle = jnp.where(steep, math.pi / 2 - angle, angle)
     angle = jnp.where(x < 0, math.pi - angle, angle)
     return jnp.where(y < 0, -angle, angle)
 
@@ -99,12 +99,12 @@ def matern(nu: float, z: Array) -> Array:
 
 def _matern(nu: float, z: Array) -> Array:
     if polynomial := matern_polynomial(nu):
-        a = jnp.sqrt(jnp.minimum(z, 1e6))  # exp(-1000) is 0, and inf * 0 would be NaN.
+        a = sqrt(jnp.minimum(z, 1e6))  # exp(-1000) is 0, and inf * 0 would be NaN.
         return horner(polynomial, a) * jnp.exp(-a)
     # E exp(-z / 4νg) over g ~ Gamma(ν, rate ν), by the trapezoid rule in t = log g.
     step, reach = 1 / math.sqrt(25 + 3 * nu), math.sqrt(76 / nu)
     lowest = max(-38 / nu - reach, 0.9 * math.log(precision().tiny))
-    t = np.arange(lowest, min(reach, math.log(2 + 76 / nu)) + step, step)
+    t = step * np.arange(lowest // step, min(reach, math.log(2 + 76 / nu)) / step + 1)
     weights = np.exp(nu * (t - np.expm1(t)))
     # Below ν = 1 the range may stop short of the law's left tail, so normalise analytically.
     weights /= weights.sum() if nu >= 1 else math.gamma(nu) * (math.e / nu) ** nu / step

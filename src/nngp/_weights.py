@@ -36,13 +36,19 @@ class WeightLaw(eqx.Module):
 
     def _base(self, a: Array, b: Array, lengthscale: Array) -> _series.Base:
         """m -> k_b(m (a - b) / ℓ), for points with their coordinates first."""
-        r = jnp.moveaxis(a - b, 0, -1) / lengthscale
+        r = _scaled_difference(a, b, lengthscale)
         characteristic = jnp.vectorize(self.characteristic, signature="(d)->()")
         return lambda m: jnp.real(characteristic(m * r))
 
     def _odd_series(self, a: Array, b: Array, lengthscale: Array, p: int) -> Array | None:
         """Σ k_b(λ (a - b) / ℓ) / λᵖ over odd λ, if the law knows a short way to it."""
         return None
+
+
+def _scaled_difference(a: Array, b: Array, lengthscale: Array) -> Array:
+    """(a - b) / ℓ, with its coordinates last."""
+    r = jnp.moveaxis(a - b, 0, -1)
+    return r / jnp.broadcast_to(lengthscale, r.shape)
 
 
 def _squared_distance(a: Array, b: Array, lengthscale: Array) -> Array:
@@ -116,7 +122,7 @@ class StudentT(WeightLaw):
         if self.isotropic or len(a) == 1:
             z = self.df * _squared_distance(a, b, lengthscale)
             return lambda m: matern(self.df / 2, m**2 * z)
-        each = self.df * (jnp.moveaxis(a - b, 0, -1) / lengthscale) ** 2
+        each = self.df * _scaled_difference(a, b, lengthscale) ** 2
         return lambda m: jnp.prod(matern(self.df / 2, m**2 * each), axis=-1)
 
     def _odd_series(self, a: Array, b: Array, lengthscale: Array, p: int) -> Array:
