@@ -24,6 +24,7 @@ from nngp._validation import (
     as_points,
     check_size,
     column_names,
+    gathered,
     in_order,
     refuse_tracing,
 )
@@ -167,7 +168,7 @@ def sample_posterior(
     noise = as_parameter("noise_std", noise_std, "positive")
     template = prior.sample(key, width, as_points("x", x).shape[1])
     GP(template.kernel).condition(x, y, noise_std=noise)  # Refuses whatever cannot be solved.
-    model = _Model(template, *GP(template.kernel)._regression_data(x, y), noise)
+    model = _Model(template, *map(gathered, GP(template.kernel)._regression_data(x, y)), noise)
 
     runs, chunk = [], min(CHUNK, draws)
     with progress_bar(progress, "NUTS", chains * (warmup + draws)) as bar:

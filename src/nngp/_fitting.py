@@ -13,7 +13,7 @@ from nngp._gp import GP
 from nngp._linalg import rounding_level
 from nngp._regression import Posterior, in_weight_space, regress
 from nngp._search import Objective, as_floats, free_leaves, search
-from nngp._validation import as_parameter, precision, refuse_tracing
+from nngp._validation import as_parameter, gathered, precision, refuse_tracing
 
 
 class Fit(NamedTuple):
@@ -134,7 +134,7 @@ def _floored_noise(model: Any, x: Array, learned: bool) -> Array:
     share = 4 * rounding_level(len(x))
     if in_weight_space(kernel, len(x)):  # ΦᵀΦ grows with the number of points.
         share = 4 * rounding_level(kernel._rank()) * max(1.0, len(x) / kernel._rank())
-    return jnp.sqrt(model.noise_std**2 + share * jnp.max(kernel._diag(x)))
+    return jnp.sqrt(model.noise_std**2 + share * jnp.max(kernel._diag(gathered(x))))
 
 
 def _regression_evidence(model: Any, x: Array, y: Array, learned: bool) -> tuple[Array, Array]:

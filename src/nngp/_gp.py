@@ -15,10 +15,12 @@ from nngp._regression import Posterior, checked_draws, in_weight_space, regress
 from nngp._validation import (
     as_parameter,
     as_points,
+    as_sharded_points,
     as_targets,
     check_size,
     column_names,
     float32_advice,
+    gathered,
     require,
 )
 
@@ -95,9 +97,10 @@ class GP(eqx.Module):
         )
 
     def _regression_data(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
-        points = as_points("x", x)
-        targets = as_targets(y, len(points))
-        size = self.kernel._rank() if in_weight_space(self.kernel, len(points)) else len(points)
+        points = as_sharded_points("x", x)
+        targets, size = as_targets(y, len(points)), self.kernel._rank()
+        if not in_weight_space(self.kernel, len(points)):
+            points, targets, size = gathered(points), gathered(targets), len(points)
         check_size(size or 0, size or 0)
         return self.kernel._check(points), targets
 

@@ -22,6 +22,7 @@ from nngp._validation import (
     as_points,
     check_size,
     float32_advice,
+    gathered,
     in_order,
     require,
 )
@@ -146,10 +147,11 @@ def regress(
     """The posterior, and whether its factorisation can be trusted."""
     residual, noise, n = y - gp.mean, noise_std**2, len(x)
     if in_weight_space(gp.kernel, n):
-        gram, projection = _stream(gp.kernel, x, residual)
+        with jax.sharding.use_abstract_mesh(_mesh_of(x)):
+            gram, projection = _stream(gp.kernel, x, residual)
         factor = _linalg.cholesky(gram, noise)
         weights = _linalg.solve(factor, projection)
-        misfit = (residual @ residual - projection @ weights) / noise
+        misfit = (jnp.sum(residual**2) - projection @ weights) / noise
         log_det = _linalg.log_determinant(factor) + (n - len(gram)) * jnp.log(noise)
         evidence = -(misfit + log_det + n * math.log(2 * math.pi)) / 2
         # K + σ²I has σ² for an eigenvalue, so it is singular if σ² is lost in rounding.
@@ -190,11 +192,25 @@ def _log_evidence_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return _log_evidence(*primals), change
 
 
+def _mesh_of(x: Array) -> Any:
+    """Explicitly sharded data need their mesh to be current, and the caller may not have set it."""
+    mesh = jax.typeof(x).sharding.mesh
+    return mesh if mesh.explicit_axes else jax.sharding.get_abstract_mesh()
+
+
 def _stream(kernel: Kernel, x: Array, residual: Array) -> tuple[Array, Array]:
     """ΦᵀΦ and Φᵀy, summed over blocks of rows so that Φ is never held whole."""
     rank = kernel._rank() or 0
     # Each device's rows form a stream of their own, so sharded data stay where they are.
     streams = math.gcd(len(x), jax.device_count()) if len(x) * rank > BLOCK else 1
+    sharding = jax.typeof(x).sharding
+    mesh, axes = sharding.mesh, sharding.spec[0]
+    if axes:  # Explicit mesh axes make the layout part of the type, and y must match it.
+        by_row = jax.NamedSharding(mesh, jax.P(axes))
+        x, residual = jax.sharding.reshard((x, residual), by_row)
+        streams = len(x) // by_row.shard_shape(x.shape)[0]
+    else:
+        residual = gathered(residual)
     count, length = split(len(x) // streams, max(BLOCK // rank, 256))
 
     @jax.checkpoint

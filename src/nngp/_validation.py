@@ -124,8 +124,23 @@ def _survives_float32(name: str, array: np.ndarray) -> None:
             )
 
 
+def gathered(array: Array) -> Array:
+    """Whole on every device, if sharded over explicit mesh axes: JAX will not gather those."""
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array
+    if is_traced(array):
+        return jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))
+    return jnp.asarray(np.asarray(array))
+
+
 def as_points(name: str, value: Any, features: int | None = None) -> Float[Array, "n d"]:
     """Rows of inputs. A flat array is n points in one dimension."""
+    return gathered(as_sharded_points(name, value, features))
+
+
+def as_sharded_points(name: str, value: Any, features: int | None = None) -> Float[Array, "n d"]:
+    """`as_points`, with the rows left on their devices."""
     array = _numbers(name, value)
     if array.ndim > 2:
         raise ValueError(f"{name} must have shape (n,) or (n, d); it has shape {array.shape}.")
