@@ -70,7 +70,8 @@ def map_rows(function: Callable, x: Array, longest: int) -> Any:
     if count == 1:
         return function(x)
     padded = jnp.pad(x, ((0, count * length - len(x)), (0, 0)), mode="edge")
-    results = lax.map(jax.checkpoint(function), padded.reshape(count, length, -1))
+    block = jax.checkpoint(lambda rows: function(rows))  # It refuses what it cannot hash.
+    results = lax.map(block, padded.reshape(count, length, -1))
     return jax.tree.map(lambda r: r.reshape(-1, *r.shape[2:])[: len(x)], results)
 
 

@@ -14,7 +14,17 @@ from nngp._special import sqrt
 from nngp._validation import as_parameter, as_points, as_two_sets, check_size, is_traced
 
 
-class Kernel(eqx.Module):
+class Jittable(eqx.Module):
+    """A model that `jax.jit` takes as a function: it must be hashable, which arrays are not."""
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> Any:
+        return self is other or eqx.tree_equal(self, other)
+
+
+class Kernel(Jittable):
     """A covariance function. Kernels can be added, multiplied, and scaled by a number.
 
     To make your own, subclass this and write `evaluate`.
@@ -28,7 +38,6 @@ class Kernel(eqx.Module):
     """
 
     __array_ufunc__ = None  # So that `numpy_number * kernel` comes to `__rmul__`.
-    __hash__ = object.__hash__  # `jax.jit(kernel)` needs a hash, and arrays have none.
 
     @abc.abstractmethod
     def evaluate(self, a: Float[Array, " d"], b: Float[Array, " d"]) -> Float[Array, ""]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from nngp._blocks import compiled, inner, map_rows
-from nngp._kernels import BroadcastKernel, Kernel
+from nngp._kernels import BroadcastKernel, Jittable, Kernel
 from nngp._validation import as_count, as_points, check_size
 
 
@@ -24,14 +24,13 @@ class Parameters(NamedTuple):
     output_bias: Float[Array, ""]
 
 
-class NetworkPrior(eqx.Module):
+class NetworkPrior(Jittable):
     """How a network's weights are drawn: the source of finite networks and of their limit."""
 
     activation: eqx.AbstractVar[Any]
     depth: eqx.AbstractVar[int]
     output_std: eqx.AbstractVar[Array]
     output_bias_std: eqx.AbstractVar[Array]
-    __hash__ = object.__hash__  # As for a kernel, so that `jax.jit` takes its methods.
 
     @property
     def kernel(self) -> "LimitKernel":
@@ -115,7 +114,7 @@ def _sample(prior: NetworkPrior, key: Array, width: int, input_dim: int) -> "Fin
     return FiniteNetwork(prior, parameters, jax.random.rademacher(sign_key, (width,)))
 
 
-class FiniteNetwork(eqx.Module):
+class FiniteNetwork(Jittable):
     r"""One network, drawn by `prior.sample`.
 
     It computes :math:`f(x) = c + s\, n^{-1/2} \sum_i v_i h_i(x)`, where h are its `features`,
@@ -130,7 +129,6 @@ class FiniteNetwork(eqx.Module):
     prior: NetworkPrior
     parameters: Parameters
     _signs: Int[Array, " width"]  # Which of ±frequency each unit is centred on.
-    __hash__ = object.__hash__
 
     def __call__(self, x: ArrayLike) -> Float[Array, " n"]:
         """f at points of shape (n,) or (n, d)."""

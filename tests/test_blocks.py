@@ -1,0 +1,76 @@
+"""Tiles, threads and loops change no value."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from kernel_oracles import assert_close, temporary_bytes
+
+import nngp
+from nngp import _blocks
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(1901, 2)), RNG.normal(size=(1877, 2))
+
+
+def pairs(a, b):
+    return jnp.sum(jnp.sin(a * b), axis=0)
+
+
+def plain(pairs, x, y):
+    return pairs(x.T[:, :, None], (x if y is None else y).T[:, None, :])
+
+
+@pytest.mark.parametrize(("n", "m"), [(419, None), (419, 211), (1901, 30)])
+def test_tiles_and_their_gradients(n, m):
+    x, y, weights = X[:n], Y[:m] if m else None, RNG.normal(size=(n, m or n))
+
+    @partial(jax.jit, static_argnums=0)
+    def with_gradient(matrix, x, y, weights):
+        value, pull_back = jax.vjp(partial(matrix, pairs), x, y)
+        return value, *pull_back(weights)[: 2 if m else 1]
+
+    tiled, whole = (with_gradient(f, x, y, weights) for f in (_blocks.tiled_matrix, plain))
+    for got, expected in zip(tiled, whole, strict=True):
+        assert_close(got, expected, 1e-11)
+
+
+def test_tiled_total_counts_each_pair_once():
+    x, weights = X[:419], RNG.normal(size=(419, 419))
+    weights += weights.T
+    total = jax.jit(lambda x: _blocks.tiled_total(pairs, x, jnp.asarray(weights)))(x)
+    assert_close(total, np.sum(weights * np.sin(x[:, None] * x).sum(axis=-1)), 1e-10)
+
+
+@pytest.mark.parametrize(("x64", "y"), [(True, None), (True, Y), (False, None)])
+def test_threads(x64, y):
+    assert len(Y) >= 3 * _blocks.BLOCK_SIDE
+    with jax.enable_x64(x64):
+        matrix = nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal()).kernel(X, y)
+    assert isinstance(matrix, jax.Array)
+    assert matrix.dtype == (np.float64 if x64 else np.float32)
+    squared = np.sum((X[:, None] - (X if y is None else y)) ** 2, axis=-1)
+    assert_close(matrix, np.exp(-squared / 2), 1e-14 if x64 else 1e-6)
+
+
+def test_a_matrix_large_enough_for_threads_can_be_differentiated():
+    def matrix(std):
+        return nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal(), output_std=std).kernel(X)
+
+    value, slope = jax.jvp(matrix, (2.0,), (1.0,))
+    assert_close(slope, value, 1e-14)
+
+
+@pytest.mark.parametrize("count", [1, 16, 17, 50])
+def test_sum_over(count):
+    a, b = RNG.normal(size=(2, count, 3))
+    total = jax.jit(lambda a, b: _blocks.sum_over(jnp.multiply, a, b))(a, b)
+    assert_close(total, (a * b).sum(axis=0), 1e-13)
+
+
+def test_many_features_build_no_array_of_pairs_by_features():
+    matern = nngp.PeriodicNetwork(nngp.Sin(), nngp.StudentT(3)).kernel
+    kernel, x = matern + nngp.GaussianNetwork(nngp.ReLU()).kernel, np.ones((200, 784))
+    assert temporary_bytes(lambda k, x: k(x), kernel, x) < 8 * 200 * 200 * 784 / 10
