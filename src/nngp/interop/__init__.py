@@ -1,0 +1,1 @@
+"""Adapters to other libraries, one module each: `tinygp`, `gpjax` and `sklearn`."""

@@ -1,0 +1,84 @@
+import pickle
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import nngp
+from nngp.interop.sklearn import GPClassifier, GPRegressor
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(-2, 2, size=(60, 2))
+Y = np.sin(X.sum(axis=1)) + 0.05 * RNG.normal(size=60)
+LABELS = np.where(X[:, 0] > X[:, 1], "below", "above")
+CASES = pytest.mark.parametrize(
+    ("estimator", "y", "method"),
+    [(GPRegressor(), Y, "predict"), (GPClassifier(), LABELS, "predict_proba")],
+    ids=["regressor", "classifier"],
+)
+
+
+@pytest.fixture(autouse=True)
+def _float32_as_jax_starts():
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.mark.parametrize("estimator", [GPRegressor(), GPClassifier()], ids=repr)
+def test_scikit_learns_own_checks(estimator):
+    check_estimator(estimator, on_skip=None)
+
+
+@CASES
+def test_in_a_pipeline_under_cross_validation(estimator, y, method):
+    scores = cross_val_score(make_pipeline(StandardScaler(), estimator), X * [1e4, 1], y, cv=2)
+    assert scores.min() > 0.85
+
+
+@CASES
+def test_clones_and_pickles_predict_the_same_float64(estimator, y, method):
+    kernel = nngp.PeriodicNetwork(nngp.Sin(), nngp.StudentT(df=3), lengthscale=0.7).kernel
+    fitted = clone(estimator).set_params(kernel=kernel, restarts=1, random_state=0)
+    expected = getattr(fitted.fit(X[:30], y[:30]), method)(X[30:])
+    assert type(expected) is np.ndarray and expected.dtype == np.float64
+    for copy in (pickle.loads(pickle.dumps(fitted)), clone(fitted).fit(X[:30], y[:30])):
+        assert_array_equal(getattr(copy, method)(X[30:]), expected)
+    assert fitted.converged_ and not jax.config.jax_enable_x64
+
+
+def test_without_optimising_it_is_scikit_learns_regressor():
+    ours = GPRegressor(noise_std=0.1, optimize=False).fit(X[:30], Y[:30])
+    theirs = GaussianProcessRegressor(kernels.Matern(nu=1.5), alpha=0.01, optimizer=None)
+    theirs.fit(X[:30], Y[:30])
+    for option in ({"return_std": True}, {"return_cov": True}):
+        pairs = zip(ours.predict(X[30:], **option), theirs.predict(X[30:], **option), strict=True)
+        for found, expected in pairs:
+            assert_allclose(found, expected, atol=1e-10)
+
+
+def test_options_reach_the_fit():
+    fitted = GPRegressor(noise_std=0.3, fixed=["noise_std"]).fit(X[:30], Y[:30])
+    assert fitted.posterior_.noise_std == 0.3
+    unfitted = GPClassifier(optimize=False).fit(X[:30], LABELS[:30])
+    assert unfitted.gp_.kernel.prior.output_std == 1
+    with pytest.warns(UserWarning, match="max_steps"):
+        assert not GPClassifier(max_steps=1).fit(X[:30], LABELS[:30]).converged_
+
+
+def test_refusals():
+    frame = pd.DataFrame(X[:30], columns=["a", "b"])
+    fitted = GPRegressor().fit(frame, Y[:30])
+    with pytest.raises(ValueError, match="same order"):
+        fitted.predict(frame[["b", "a"]])
+    with pytest.raises(ValueError, match="not both"):
+        fitted.predict(frame, return_std=True, return_cov=True)
+    with pytest.raises(ValueError, match="give noise_std"):
+        GPRegressor(optimize=False).fit(frame, Y[:30])
