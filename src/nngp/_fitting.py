@@ -82,11 +82,10 @@ def fit(
     # Under a fixed mean, the kernel has to account for the offset of y too.
     power = spread**2 + (0 if free.gp.mean else (centre - float(gp.mean)) ** 2)
     kernel = gp.kernel._times(power / (float(np.mean(gp.kernel.diag(points))) or 1.0))
-    # Far below the spread, the noise has no gradient to climb back by.
-    moved = _Model(GP(kernel, centre), jnp.maximum(given.noise_std, 1e-4 * spread * learned))
+    moved = _Model(GP(kernel, centre), given.noise_std)
     start, held = eqx.filter(moved, free), eqx.filter(given, free, inverse=True)
     data = points, targets, learned
-    objective = Objective(_regression_evidence, data, jnp.asarray(spread), start, held)
+    objective = Objective(_regression_evidence, data, jnp.asarray(spread, float), start, held)
     _, best, converged, message = search(objective, restarts, key, max_steps, progress)
     posterior = best.gp.condition(x, y, noise_std=_floored_noise(best, points, learned))
     return Fit(best.gp, posterior, converged, message)

@@ -123,8 +123,13 @@ def search(
         return Outcome(math.nan, objective.held, True, "Every parameter is fixed.")
     # Scales left at 1 may be far from the units of x, on a plateau that no descent leaves.
     rescaled, far = _in_units_of_x(objective)
-    first, second = sorted([objective, rescaled], key=lambda candidate: candidate(origin)[0])
+    losses = objective(origin)[0], rescaled(origin)[0]
+    first, second = (objective, rescaled) if losses[0] <= losses[1] else (rescaled, objective)
     starts = [(first, origin), (second, origin)] if far else [(first, origin)]
+    if first.start.noise_std and min(losses) > POOR:
+        # From too little noise, the way down leads to a tiny lengthscale that imitates noise.
+        noisier = eqx.tree_at(lambda start: start.noise_std, first.start, first.unit / 3)
+        starts.append((first._replace(start=noisier), origin))
     if key is not None:
         offsets = np.asarray(jax.random.normal(key, (restarts, len(origin))), float)
         starts += [(rescaled if far else first, offset) for offset in offsets]
@@ -172,7 +177,7 @@ def _descend(objective: Objective, first: np.ndarray, max_steps: int, bar: Any) 
     options = {"maxiter": max_steps, "ftol": max(1e-7, eps), "gtol": 1e-5, "maxcor": 30}
     bounds = [(-REACH, REACH)] * len(first)
     end = minimize(trial, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    loss = losses[0] if math.isinf(losses[0]) else objective(end.x)[0]
+    loss = end.fun if end.success and math.isfinite(losses[0]) else objective(end.x)[0]
     slope = np.abs(np.clip(end.x - end.jac, -REACH, REACH) - end.x).max()
     if end.status == 1:
         converged, message = False, f"The search reached max_steps={max_steps}."

@@ -32,7 +32,12 @@ def _float32_as_jax_starts():
         yield
 
 
-@pytest.mark.parametrize("estimator", [GPRegressor(), GPClassifier()], ids=repr)
+# The checks fit data of many shapes. Searching as well would compile a gradient for each.
+@pytest.mark.parametrize(
+    "estimator",
+    [GPRegressor(noise_std=0.1, optimize=False), GPClassifier(optimize=False)],
+    ids=repr,
+)
 def test_scikit_learns_own_checks(estimator):
     check_estimator(estimator, on_skip=None)
 
