@@ -168,7 +168,8 @@ def sample_posterior(
     noise = as_parameter("noise_std", noise_std, "positive")
     template = prior.sample(key, width, as_points("x", x).shape[1])
     GP(template.kernel).condition(x, y, noise_std=noise)  # Refuses whatever cannot be solved.
-    model = _Model(template, *map(gathered, GP(template.kernel)._regression_data(x, y)), noise)
+    points, targets = map(gathered, GP(template.kernel)._regression_data(x, y))
+    model = _Model(template, points, targets, noise)
 
     runs, chunk = [], min(CHUNK, draws)
     with progress_bar(progress, "NUTS", chains * (warmup + draws)) as bar:

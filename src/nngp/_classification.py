@@ -89,7 +89,7 @@ def encode_labels(labels: Any, rows: int) -> tuple[tuple, Float[Array, "latents 
 
 def _as_labels(labels: Any) -> np.ndarray:
     if np.ma.isMA(labels):
-        return np.where(np.ma.getmaskarray(labels), None, labels.data)
+        return np.array(labels.tolist(), dtype=object)  # None where masked.
     array = np.asarray(labels)
     # Beside strings, NumPy would turn a NaN into the class "nan".
     return np.asarray(labels, dtype=object) if array.dtype.kind in "SU" else array

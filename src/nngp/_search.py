@@ -80,7 +80,7 @@ class Objective(NamedTuple):
             else leaf * jnp.exp(step.reshape(leaf.shape))
             for (path, leaf), step in zip(leaves, pieces, strict=True)
         )
-        return eqx.combine(tree.unflatten(moved), self.held)
+        return eqx.combine(jax.tree.unflatten(tree, moved), self.held)
 
     def loss(self, steps: Array) -> tuple[Array, Array]:
         value, reliable = self.evidence(self.model(steps), *self.data)

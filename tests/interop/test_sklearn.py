@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-from sklearn.model_selection import cross_val_score
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -44,8 +45,19 @@ def test_scikit_learns_own_checks(estimator):
 
 @CASES
 def test_in_a_pipeline_under_cross_validation(estimator, y, method):
-    scores = cross_val_score(make_pipeline(StandardScaler(), estimator), X * [1e4, 1], y, cv=2)
-    assert scores.min() > 0.85
+    pipeline = make_pipeline(StandardScaler(), estimator)
+    found = cross_val_score(pipeline, X * [1e4, 1], y, cv=KFold(2))[1]
+    x = (X - X[:30].mean(axis=0)) / X[:30].std(axis=0)
+    with jax.enable_x64(True):
+        gp = nngp.GP(nngp.PeriodicNetwork(nngp.Sin(), nngp.StudentT(df=3)).kernel)
+        if method == "predict":
+            mean = nngp.fit(gp, x[:30], y[:30]).posterior.predict(x[30:]).mean
+            expected = r2_score(y[30:], np.asarray(mean))
+        else:
+            model = nngp.fit_classifier(gp, x[:30], y[:30]).classifier
+            best = np.asarray(model.predict(x[30:]).probabilities).argmax(axis=1)
+            expected = np.mean(model.classes[best] == y[30:])
+    assert_allclose(found, expected, atol=1e-4)
 
 
 @CASES
