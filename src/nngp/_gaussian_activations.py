@@ -1,4 +1,4 @@
-"""Activations for Gaussian weights. Each knows E[σ(u) σ(v)] for jointly Gaussian u and v."""
+"""Activations for Gaussian weights. Each knows E[h(u) h(v)] for jointly Gaussian u and v."""
 
 import abc
 import math
@@ -42,14 +42,14 @@ class GaussianActivation(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, z: ArrayLike) -> Array:
-        """σ(z), elementwise."""
+        """h(z), elementwise."""
 
     @abc.abstractmethod
     def _expectation(self, cov: Covariance) -> Array:
-        """E[σ(u) σ(v)]."""
+        """E[h(u) h(v)]."""
 
     def _slope_expectation(self, cov: Covariance) -> Array:
-        """E[σ′(u) σ′(v)]."""
+        """E[h′(u) h′(v)]."""
         raise NotImplementedError
 
     def _jumps(self) -> bool:

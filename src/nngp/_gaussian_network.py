@@ -22,9 +22,10 @@ from nngp._validation import (
 
 
 class GaussianNetwork(NetworkPrior):
-    r"""Gaussian weights and biases: :math:`k(x, x') = E[\sigma(u)\,\sigma(v)]`.
+    r"""Gaussian weights and biases: :math:`k(x, x') = E[h(u)\,h(v)]`.
 
-    Here u = w·x + b and v = w·x′ + b, with variances q and q′ and covariance c.
+    Here u = w·x + b and v = w·x′ + b, with variances q and q′ and covariance c. The
+    activations' formulas use D = qq′ − c², R = √(1 + 2q + 2q′ + 4D) and φ = atan2(√D, −c).
 
     :param activation: `Erf()`, `ReLU()`, `Step()`, `Bump()` or `Activation(f)`.
     :param weight_std: of the first layer's weights: one number, or one per input. It is not

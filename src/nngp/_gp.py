@@ -85,7 +85,8 @@ class GP(eqx.Module):
         """The Laplace approximation to the posterior, under a logistic likelihood.
 
         Two classes share one latent function. With more, each class has its own, against the
-        rest. Labels may be anything that sorts; they must be known values, not traced ones.
+        rest, and the probabilities are then underconfident, often by far (see chapter 10).
+        Labels may be anything that sorts; they must be known values, not traced ones.
         """
         points, classes, signs = self._classification_data(x, labels)
         classifier, reliable = _laplace(self, points, signs)

@@ -20,7 +20,7 @@ def cholesky(matrix: Matrix, diagonal: Array | float) -> Matrix:
 
 def rounding_level(n: int) -> float:
     """The share of a diagonal entry that rounding can take from an n x n factorisation."""
-    return max(n, 16) * float(precision().eps)
+    return max(n, 512) * float(precision().eps)  # A floor, as the solves amplify it further.
 
 
 def is_reliable(factor: Matrix, diagonal: Array) -> Array:
@@ -63,7 +63,7 @@ def draw(
         share = lax.while_loop(
             lambda s: (s < LARGEST_JITTER) & jnp.isnan(cholesky(fixed, s * size)).any(),
             lambda s: 10 * s,
-            rounding_level(len(scale)),
+            max(len(scale), 16) * float(precision().eps),
         )
         jitter = jnp.minimum(2 * share, LARGEST_JITTER) * jnp.where(scale > 0, scale, 1.0)
         mask = scale > 0  # type: ignore[assignment]

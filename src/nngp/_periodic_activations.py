@@ -22,7 +22,7 @@ class Periodic(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, z: ArrayLike) -> Array:
-        """σ(z), elementwise."""
+        """h(z), elementwise."""
 
     def harmonics(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The orders m and powers P of at most `count` harmonics, lowest first.

@@ -124,7 +124,7 @@ class PeriodicNetwork(NetworkPrior):
         return kernel + inputs * self._harmonic_sum(a, b, of_slope=True)
 
     def _harmonic_sum(self, a: Array, b: Array, of_slope: bool) -> Array:
-        """Σ P k_b(mr) over the harmonics of σ, or over those of σ′, whose powers are m² P."""
+        """Σ P k_b(mr) over the harmonics of h, or over those of h′, whose powers are m² P."""
         base = self._base(a, b)
         if isinstance(self.activation, Cornered):
             p = 2 if of_slope else 4

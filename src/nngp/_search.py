@@ -17,7 +17,7 @@ from nngp._networks import Parameters
 from nngp._progress import progress_bar
 from nngp._validation import as_count, float32_advice, precision
 
-REACH = math.log(1e8)  # How far a scale may move from its start, in its logarithm.
+REACH = 1e8  # A scale may move by this factor from its start, and the mean by this many units.
 POOR = 3.0  # A loss per point far above that of white noise, which is 1.42.
 
 
@@ -51,6 +51,10 @@ def _names(path: tuple) -> list[str]:
     return [entry.name for entry in path if hasattr(entry, "name")]
 
 
+def _is_mean(path: tuple) -> bool:
+    return _names(path) == ["gp", "mean"]
+
+
 def _sides(names: list[str]) -> list[str]:
     return [name for name in names if name in ("left", "right")]
 
@@ -76,11 +80,20 @@ class Objective(NamedTuple):
         pieces = jnp.split(steps, np.cumsum([leaf.size for _, leaf in leaves])[:-1])
         moved = (
             leaf + self.unit * step[0]
-            if _names(path) == ["gp", "mean"]
+            if _is_mean(path)
             else leaf * jnp.exp(step.reshape(leaf.shape))
             for (path, leaf), step in zip(leaves, pieces, strict=True)
         )
         return eqx.combine(jax.tree.unflatten(tree, moved), self.held)
+
+    def reach(self) -> np.ndarray:
+        """How far each step may go."""
+        return np.concatenate(
+            [
+                np.full(leaf.size, REACH if _is_mean(path) else math.log(REACH))
+                for path, leaf in jax.tree.leaves_with_path(self.start)
+            ]
+        )
 
     def loss(self, steps: Array) -> tuple[Array, Array]:
         value, reliable = self.evidence(self.model(steps), *self.data)
@@ -175,10 +188,11 @@ def _descend(objective: Objective, first: np.ndarray, max_steps: int, bar: Any) 
 
     eps = float(precision().eps)
     options = {"maxiter": max_steps, "ftol": max(1e-7, eps), "gtol": 1e-5, "maxcor": 30}
-    bounds = [(-REACH, REACH)] * len(first)
+    reach = objective.reach()
+    bounds = list(zip(-reach, reach, strict=True))
     end = minimize(trial, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     loss = end.fun if end.success and math.isfinite(losses[0]) else objective(end.x)[0]
-    slope = np.abs(np.clip(end.x - end.jac, -REACH, REACH) - end.x).max()
+    slope = np.abs(np.clip(end.x - end.jac, -reach, reach) - end.x).max()
     if end.status == 1:
         converged, message = False, f"The search reached max_steps={max_steps}."
     elif math.inf in losses[-10:] and slope > 1e-3:
