@@ -53,19 +53,29 @@ def interpreter(library):
     return python
 
 
-def measure(library, work, n, d, csv=""):
+def run_once(library, work, n, d, csv):
     command = [interpreter(library), HERE / "work.py", library, work, str(n), str(d), csv]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{library} failed on {work}:\n{done.stderr}")
-    run = json.loads(done.stdout.splitlines()[-1])
-    temporaries = f", XLA {run['temporaries'] / 1e6:.0f} MB" if run["temporaries"] else ""
-    print(
-        f"  {library:16}{work:18}{f'{n} x {d}' if n else '':14}warm {run['warm']:8.3f} s, first "
-        f"{run['first']:6.2f} s, peak {run['peak'] / 1e6:5.0f} MB{temporaries}",
-        flush=True,
-    )
-    return run
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(entries, csv=""):
+    """Each entry's median run. Quick ones take three turns, so that a slow spell hits them all."""
+    runs = [[run_once(*entry, csv)] for entry in entries]
+    for entry, turns in 2 * list(zip(entries, runs, strict=True)):
+        if turns[0]["warm"] < 0.7:
+            turns.append(run_once(*entry, csv))
+    medians = [sorted(turns, key=lambda run: run["warm"])[len(turns) // 2] for turns in runs]
+    for (library, work, n, d), run in zip(entries, medians, strict=True):
+        temporaries = f", XLA {run['temporaries'] / 1e6:.0f} MB" if run["temporaries"] else ""
+        print(
+            f"  {library:16}{work:18}{f'{n} x {d}' if n else '':14}warm {run['warm']:7.3f} s, "
+            f"first {run['first']:6.2f} s, peak {run['peak'] / 1e6:5.0f} MB{temporaries}",
+            flush=True,
+        )
+    return medians
 
 
 def verdict(text, met):
@@ -73,7 +83,7 @@ def verdict(text, met):
 
 
 def race(work, n, d, peers, target, tolerance, csv):
-    ours, *theirs = (measure(library, work, n, d, csv) for library in ["nngp", *peers])
+    ours, *theirs = measure([(library, work, n, d) for library in ["nngp", *peers]], csv)
     values = np.array(ours["values"])
     gap = max(np.abs(run["values"] - values).max() for run in theirs) / np.abs(values).max()
     if not gap <= tolerance:
@@ -94,11 +104,12 @@ def main():
         elif row[0] in options.only:
             race(*row, options.concrete)
     for law in ["rbf", "cauchy", "matern", "matern52"] if "triangle" in options.only else []:
-        base, series = (measure("nngp", work, 4000, 1) for work in (law, f"triangle-{law}"))
+        base, series = measure([("nngp", work, 4000, 1) for work in (law, f"triangle-{law}")])
         ratio = series["warm"] / base["warm"]
         verdict(f"{ratio:.2f}x the base kernel's time, target at most 5x", ratio <= 5)
     for work, sizes in GROWTH.items() if "growth" in options.only else []:
-        base, more_n, more_d = (measure("nngp", work, n, d)["warm"] for n, d in sizes)
+        runs = measure([("nngp", work, n, d) for n, d in sizes])
+        base, more_n, more_d = (run["warm"] for run in runs)
         print(f"Ten times n takes {more_n / base:.1f}x, ten times d {more_d / base:.1f}x\n")
 
 

@@ -167,7 +167,7 @@ def main(library, work, n, d, csv=None):
     values = np.asarray(result).ravel()[:: max(1, result.size // 997)].tolist()
     del result
     times = [first] if work == "ten-fold" else []
-    while work != "ten-fold" and len(times) < 21 and sum(times) < 5:
+    while work != "ten-fold" and len(times) < 15 and (sum(times) < 1.5 or len(times) < 2):
         times.append(timed(call)[0])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024

@@ -46,7 +46,7 @@ def test_tiled_total_counts_each_pair_once():
 
 @pytest.mark.parametrize(("x64", "y"), [(True, None), (True, Y), (False, None)])
 def test_threads(x64, y):
-    assert len(Y) >= 3 * _blocks.BLOCK_SIDE
+    assert len(Y) >= 4 * _blocks.BLOCK_SIDE
     with jax.enable_x64(x64):
         matrix = nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal()).kernel(X, y)
     assert isinstance(matrix, jax.Array)

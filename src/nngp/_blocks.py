@@ -21,7 +21,7 @@ from nngp._validation import is_traced
 
 Pairs = Callable[[Array, Array], Array]
 TILE = 208  # A few arrays of TILE x TILE doubles fit in a core's own cache.
-BLOCK_SIDE = 3 * TILE
+BLOCK_SIDE = 2 * TILE
 UNROLL = 16  # Longer runs of straight-line code compile slowly and run no faster.
 
 
@@ -109,7 +109,7 @@ def threaded_matrix(matrix: Callable, x: Array, y: Array | None) -> Array | None
     for huge pages and XLA does not, so filling a NumPy array takes about half as long.
     """
     symmetric, y = y is None, x if y is None else y
-    if min(len(x), len(y)) < 3 * BLOCK_SIDE or jax.default_backend() != "cpu":
+    if min(len(x), len(y)) < 4 * BLOCK_SIDE or jax.default_backend() != "cpu":
         return None
     (rows, height), (columns, width) = split(len(x), BLOCK_SIDE), split(len(y), BLOCK_SIDE)
     if is_traced(matrix(x[:height], y[:width])) or len(x.devices() | y.devices()) > 1:

@@ -36,7 +36,8 @@ def use_style() -> None:
     plt.rc("font", size=11)
     plt.rc("axes", titlesize=11, edgecolor="#555555", prop_cycle=cycler(color=SHADES[::-1]))
     plt.rc("axes.spines", top=False, right=False)
-    plt.rc(("xtick", "ytick"), labelsize=10)
+    plt.rc("xtick", labelsize=10)
+    plt.rc("ytick", labelsize=10)
     plt.rc("lines", linewidth=1.7)
     plt.rc("legend", frameon=False, fontsize=10, handlelength=1.6, columnspacing=1.2)
 
@@ -68,7 +69,8 @@ def latexify(
     plt.rc("figure", figsize=size)
     plt.rc("font", size=font_size, family="serif")
     plt.rc("axes", titlesize=font_size)
-    plt.rc(("xtick", "ytick"), labelsize=font_size)
+    plt.rc("xtick", labelsize=font_size)
+    plt.rc("ytick", labelsize=font_size)
     plt.rc("legend", fontsize=font_size)
 
 
