@@ -23,6 +23,9 @@ sphinx:
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
+    # Centring would waste a phone's width on a margin to match the equation's number.
+    mathjax3_config:
+      chtml: {displayAlign: left, displayIndent: 1em}
     myst_heading_anchors: 3
     nb_merge_streams: true
     nb_code_prompt_show: Show the code
