@@ -26,6 +26,7 @@ sphinx:
     # Centring would waste a phone's width on a margin to match the equation's number.
     mathjax3_config:
       chtml: {displayAlign: left, displayIndent: 1em}
+    default_role: code
     myst_heading_anchors: 3
     nb_merge_streams: true
     nb_code_prompt_show: Show the code
