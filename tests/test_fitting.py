@@ -5,6 +5,7 @@ import pytest
 from inference_cases import LABELS, NEW, X, Y, matern, rbf
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor, kernels
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import nngp
 
@@ -149,3 +150,10 @@ def test_fit_needs_a_gp_and_known_values():
         nngp.fit(GP.kernel, X, Y)
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(lambda: nngp.fit(GP, X, Y))()
+
+
+def test_fit_gives_blas_its_threads_back(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    with threadpool_limits(2, "blas"):
+        nngp.fit(GP, X, Y)
+        assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {2}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from nngp._blocks import compiled
 from nngp._classification import Classifier, laplace
 from nngp._gp import GP
 from nngp._linalg import rounding_level
@@ -125,6 +126,7 @@ def _centre_and_spread(y: np.ndarray) -> tuple[float, float]:
     return centre, spread
 
 
+@compiled
 def _floored_noise(model: Any, x: Array, learned: bool) -> Array:
     """Noiseless data drive the noise to zero, so keep it clear of the matrix's rounding."""
     if not learned:

@@ -1,6 +1,7 @@
 """The search behind `fit`: which leaves of a model move, how they move, and when to stop."""
 
 import math
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from nngp._blocks import compiled
 from nngp._networks import Parameters
@@ -19,6 +21,7 @@ from nngp._validation import as_count, float32_advice, precision
 
 REACH = 1e8  # A scale may move by this factor from its start, and the mean by this many units.
 POOR = 3.0  # A loss per point far above that of white noise, which is 1.42.
+FEW_POINTS = 1500
 
 
 def as_floats(model: Any) -> Any:
@@ -146,7 +149,9 @@ def search(
     if key is not None:
         offsets = np.asarray(jax.random.normal(key, (restarts, len(origin))), float)
         starts += [(rescaled if far else first, offset) for offset in offsets]
-    with progress_bar(progress, "fit") as bar:
+    # On two cores, as in Colab, BLAS's second thread idles at XLA's cost more than it helps.
+    crowded = os.cpu_count() == 2 and len(objective.data[0]) <= FEW_POINTS
+    with threadpool_limits(1 if crowded else None, "blas"), progress_bar(progress, "fit") as bar:
         best = min((_descend(*start, max_steps, bar) for start in starts), key=lambda o: o.loss)
     if not math.isfinite(best.loss):
         raise ValueError(
