@@ -1,8 +1,7 @@
 """One of every kind of object that a user may have pickled, and what each one answers.
 
-Run with the package of commit 4f15a50 on the path, this wrote the files in `4f15a50/`:
-
-    python -c "import saved_objects; saved_objects.write('4f15a50')"
+With a release's package on the path, `write(folder)` wrote the folder named after its commit. In
+`4f15a50/` there is only what `build` makes, and `57973ed-float32/` was written with `x64=False`.
 
 Those files stand for users' own, so never write them again.
 """
@@ -12,6 +11,7 @@ import pickle
 import warnings
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -87,6 +87,41 @@ def build():
     }
 
 
+def build_more():
+    """The kinds that 4f15a50 did not have."""
+    from nngp.interop import sklearn
+
+    key, noise, targets = jax.random.key(0), np.linspace(0.1, 0.4, 20), np.c_[Y, 50 * X.a**2]
+    rbf = nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal(), output_bias_std=0.3)
+    gp, finite = nngp.GP(rbf.kernel, 0.2), nngp.GP(rbf.sample(key, 8, 2).kernel, 0.2)
+    layer = nngp.nn.PeriodicLayer(2, 6, nngp.Triangle(), nngp.StudentT(3), key=key)
+    mlp, three = eqx.nn.MLP(2, 3, 4, 1, key=key), np.digitize(Y, [-0.5, 0.5])
+    additive = nngp.GP(rbf.kernel.on(0) + rbf.kernel.on([1]) * rbf.kernel)
+    own_noise = np.outer(noise, [1, 30])
+    return {
+        "siren": nngp.GaussianNetwork(nngp.Sin(), weight_std=3.0, depth=2).ntk,
+        "columns": additive.kernel,
+        "layer": layer,
+        "features": nngp.Features(mlp, 1.5, 0.2),
+        "function_features": nngp.Features(ripple, input_shape=(2, 1)),
+        "layer_posterior": nngp.GP(nngp.Features(layer)).condition(X, Y, noise_std=0.2),
+        "model_tangent": nngp.tangent_kernel(mlp),
+        "noise_by_point": gp.condition(X, Y, noise_std=noise),
+        "shared_targets": gp.condition(X.to_numpy()[:, ::-1], targets, noise_std=0.3),
+        "own_targets": gp.condition(X, targets, noise_std=own_noise),
+        "weight_space_targets": finite.condition(X, targets, noise_std=own_noise),
+        "weight_space_shared": finite.condition(X, targets, noise_std=noise),
+        "targets_fit": nngp.fit(gp, X, targets),
+        "function_draw": additive.condition(X, Y, noise_std=0.1).sample_function(key, width=8),
+        "targets_draw": finite.condition(X, targets, noise_std=0.1).sample_function(key),
+        "ep": gp.classify(X, LABELS, method="ep"),
+        "ep_three_classes": gp.classify(X, three, method="ep"),
+        "ep_weight_space": finite.classify(X, three, method="ep"),
+        "ep_fit": nngp.fit_classifier(gp, X, three, method="ep"),
+        "sklearn_targets": sklearn.GPRegressor(rbf.kernel).fit(X, targets),
+    }
+
+
 def ask(thing):
     """Everything that it can tell a user, as a tree of numbers."""
     turned = NEW[["b", "a"]]
@@ -108,27 +143,32 @@ def ask(thing):
             return ask(thing.gp), ask(thing[1]), thing.converged, len(thing.message)
         case nngp.NetworkPosterior():
             return thing.predict(turned), thing.diagnostics, thing.noise_std
+        case nngp.nn.PeriodicLayer():
+            return thing(NEW.to_numpy()[0]), thing.log_prior(), thing.lengthscale
         case tuple():
             return thing
     if hasattr(thing, "predict_proba"):
         return thing.predict_proba(NEW), thing.converged_
     if hasattr(thing, "predict"):
         return thing.predict(NEW, return_std=True), thing.converged_
-    return ask(thing.kernel)
+    return ask(thing.kernel) if hasattr(thing, "kernel") else thing(turned)
 
 
 def answers(thing):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(ask(thing))]).tolist()
 
 
-def write(folder):
-    jax.config.update("jax_enable_x64", True)
-    things = build()
-    # Accurate in float64, and nonsense in float32.
-    gp = nngp.GP(nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal(), lengthscale=9.0).kernel)
-    things["little_noise"] = gp.condition(X, Y, noise_std=1e-3)
+def write(folder, x64=True):
+    jax.config.update("jax_enable_x64", x64)
+    things = build() | build_more()
+    if x64:  # Accurate in float64, and nonsense in float32.
+        gp = nngp.GP(nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal(), lengthscale=9.0).kernel)
+        things["little_noise"] = gp.condition(X, Y, noise_std=1e-3)
     Path(folder).mkdir()
     for name, thing in things.items():
         Path(folder, f"{name}.pickle").write_bytes(pickle.dumps(thing))
     found = {name: answers(thing) for name, thing in things.items()}
-    Path(folder, "answers.json").write_text(json.dumps(found, indent=1))
+    posteriors = {name: t for name, t in things.items() if isinstance(t, nngp.Posterior)}
+    left_out = {name: answers(posterior.leave_one_out()) for name, posterior in posteriors.items()}
+    Path(folder, "answers.json").write_text(json.dumps(found))
+    Path(folder, "left_out.json").write_text(json.dumps(left_out))
