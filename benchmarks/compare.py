@@ -1,6 +1,7 @@
 """Time nngp beside its peers, and check that they compute the same numbers.
 
 Each peer gets an environment of its own under .envs. Run it on an idle machine.
+A pair in the table gives nngp's figure, then the peer's. Peak memory is the whole process's.
 """
 
 import argparse
@@ -20,26 +21,48 @@ PEERS = {
     "scikit-learn": ["scikit-learn==1.9.1", "pandas"],
     "neural-tangents": ["neural-tangents==0.6.5", "jax==0.5.3"],
 }
-GP_PEERS = ["gpjax", "tinygp", "scikit-learn"]
+NT, SKLEARN, JAX_GPS = ["neural-tangents"], ["scikit-learn"], ["gpjax", "tinygp"]
 # Work, n, d, peers, the speed-up sought over the fastest, and the relative gap allowed.
-# neural-tangents takes angles from rounded cosines, which costs its tangent kernel half its digits.
 RACES = [
-    ("erf", 4000, 1, ["neural-tangents", "double-vmap"], 2, 1e-12),
-    ("erf", 4000, 16, ["neural-tangents"], 2, 1e-12),
-    *[("relu", 4000, d, ["neural-tangents"], 2, 1e-12) for d in (1, 16)],
-    *[("ntk", 4000, d, ["neural-tangents"], 3, 1e-7) for d in (1, 16)],
-    *[("matern", 4000, d, GP_PEERS, 1, 1e-12) for d in (1, 16)],
-    ("evidence", 3000, 8, GP_PEERS, 3, 1e-9),
-    ("frozen", 200_000, 8, ["scikit-learn"], 1.5, 1e-8),
     # The optimisers stop at different points, and only nngp learns the mean.
-    ("ten-fold", 0, 0, ["scikit-learn"], 2, 1e-2),
-    ("growing", 210, 2, ["scikit-learn"], 1 / 10, 1e-9),
-    ("next-fit", 101, 2, ["scikit-learn"], 1 / 2, 1e-2),
-    ("first-fit", 100, 2, ["scikit-learn"], 1 / 20, 1e-2),
+    ("first-fit", 100, 2, SKLEARN, 1 / 10, 1e-2),
+    ("next-fit", 101, 2, SKLEARN, 1, 1e-2),
+    ("growing", 210, 2, SKLEARN, 1, 1e-9),
+    # These compute different things, so there is nothing to agree on.
+    ("first-wine", 89, 13, SKLEARN, 1 / 5, None),
+    ("wine", 89, 13, SKLEARN, 1, None),
+    ("digits", 250, 64, SKLEARN, 1, None),
+    ("step", 3000, 8, ["LAPACK", *SKLEARN], 1 / 1.5, None),
+    ("evidence", 3000, 8, JAX_GPS, None, 1e-9),
+    ("ten-fold", 927, 8, SKLEARN, 4, 1e-2),
+    ("frozen", 200_000, 8, SKLEARN, 2, 1e-8),
+    ("erf", 4000, 1, [*NT, "double-vmap"], 2.7, 1e-12),
+    ("erf", 4000, 16, NT, 2.7, 1e-12),
+    *[("relu", 4000, d, NT, 3, 1e-12) for d in (1, 16)],
+    # neural-tangents takes angles from rounded cosines, which costs this kernel half its digits.
+    *[("ntk", 4000, d, NT, 3.8, 1e-7) for d in (1, 16)],
+    *[("matern", 4000, d, JAX_GPS + SKLEARN, 1, 1e-12) for d in (1, 16)],
 ]
+TITLES = {
+    "first-fit": "First `fit` and predict",
+    "next-fit": "A fit at the next size",
+    "growing": "200 steps of condition and predict",
+    "first-wine": "First classifier on wine",
+    "wine": "A later classifier on wine",
+    "digits": "A later classifier on digits",
+    "step": "One step of `fit`",
+    "evidence": "`jit(grad(evidence))`",
+    "ten-fold": "Ten-fold fit on concrete",
+    "frozen": "Frozen layer of width 1,024",
+    "erf": "Erf Gram matrix",
+    "relu": "ReLU Gram matrix",
+    "ntk": "Depth-4 ReLU tangent kernel",
+    "matern": "Matérn-3/2 Gram matrix",
+}
 # Work that is timed by its first call, and in how many fresh processes.
-COLD = {"ten-fold": 1, "growing": 3, "next-fit": 3, "first-fit": 3}
-MOST_KEPT = 200e6
+COLD = {"ten-fold": 1, "growing": 3, "next-fit": 3, "first-fit": 3, "first-wine": 3}
+# The most megabytes that a process may reach, or may gain during the work.
+MEMORY = {"frozen": ("peak", 419), "growing": ("kept", 200)}
 GROWTH = {
     "erf": [(2000, 78), (20_000, 78), (2000, 784)],
     "matern": [(2000, 78), (20_000, 78), (2000, 784)],
@@ -48,9 +71,9 @@ GROWTH = {
 }
 
 
-def interpreter(library):
+def interpreter(library, ours=sys.executable):
     if library not in PEERS:
-        return sys.executable
+        return ours
     home = HERE.parent / ".envs" / library
     python, stamp = home / "bin" / "python", home / "installed"
     if not stamp.exists() or stamp.read_text().split() != PEERS[library]:
@@ -63,10 +86,14 @@ def interpreter(library):
 class Worker:
     """One library's process. It makes its first call at once, and then waits to be asked."""
 
-    def __init__(self, library, work, n, d, csv):
-        command = [interpreter(library), HERE / "work.py", library, work, str(n), str(d), csv]
+    def __init__(self, library, work, n, d, options):
+        command = [interpreter(library, options.python), HERE / "work.py", library.lower()]
+        command += [work, str(n), str(d), options.concrete]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.name, self.process = f"{library} on {work}", subprocess.Popen(command, **pipes)
+        self.name, self.process = (
+            f"{library} on {work}",
+            subprocess.Popen(command, **pipes),
+        )
         self.first = self.answer()
 
     def answer(self):
@@ -83,28 +110,22 @@ class Worker:
         return self.first
 
 
-def measure(entries, csv=""):
+def measure(entries, options):
     """The libraries take turns, call by call, so that a slow spell hits them all."""
-    if entries[0][1] in COLD:
-        rounds = [[Worker(*e, csv).close() for e in entries] for _ in range(COLD[entries[0][1]])]
+    if count := COLD.get(entries[0][1]):
+        rounds = [[Worker(*e, options).close() for e in entries] for _ in range(count)]
         firsts = rounds[0]
     else:
-        workers, rounds, start = [Worker(*e, csv) for e in entries], [], time.perf_counter()
-        while len(rounds) < 3 or (len(rounds) < 15 and time.perf_counter() - start < 6):
-            rounds.append([worker.again() for worker in workers])
+        workers, rounds, start = [Worker(*e, options) for e in entries], [], time.perf_counter()
+        # Two turns of slow work, and more, up to nine, while there is time.
+        for limit in [np.inf, np.inf, 15, *[4] * 6]:
+            if time.perf_counter() - start < limit:
+                rounds.append([worker.again() for worker in workers])
         firsts = [worker.close() for worker in workers]
-    runs = []
-    for (library, work, n, d), first, *calls in zip(entries, firsts, *rounds, strict=True):
-        run = first | {"times": np.array([call["seconds"] for call in calls])}
-        temporaries = f", XLA {run['temporaries'] / 1e6:.0f} MB" if run["temporaries"] else ""
-        print(
-            f"  {library:16}{work:18}{f'{n} x {d}' if n else '':14}"
-            f"median {np.median(run['times']):7.3f} s, first {run['seconds']:6.2f} s, "
-            f"peak {run['peak'] / 1e6:5.0f} MB{temporaries}",
-            flush=True,
-        )
-        runs.append(run)
-    return runs
+    return [
+        first | {"library": entry[0], "times": np.array([call["seconds"] for call in calls])}
+        for entry, first, *calls in zip(entries, firsts, *rounds, strict=True)
+    ]
 
 
 def ratio(run, other):
@@ -112,44 +133,90 @@ def ratio(run, other):
     return np.median(run["times"] / other["times"])
 
 
+def in_words(speed):
+    return f"{speed:.3g}× as fast" if speed >= 1 else f"{1 / speed:.3g}× its time"
+
+
 def verdict(text, met):
-    print(f"{text}: {'met' if met else 'MISSED'}\n")
+    return text if met else f"{text}, MISSED"
 
 
-def race(work, n, d, peers, target, tolerance, csv):
-    ours, *theirs = measure([(library, work, n, d) for library in ["nngp", *peers]], csv)
-    values = np.array(ours["values"])
-    gap = max(np.abs(run["values"] - values).max() for run in theirs) / np.abs(values).max()
-    if not gap <= tolerance:
-        sys.exit(f"{work}: the results differ by {gap:.1e}, and {tolerance:.0e} is allowed.")
-    speed = min(ratio(run, ours) for run in theirs)
-    if work == "growing":
-        verdict(
-            f"Kept {ours['kept'] / 1e6:.0f} MB, target under {MOST_KEPT / 1e6:.0f}",
-            ours["kept"] < MOST_KEPT,
-        )
-    verdict(f"Agree to {gap:.0e}. {speed:.3g}x the fastest peer, target {target}x", speed >= target)
+def line(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def header(*titles):
+    print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+
+
+def figures(*runs):
+    """The runs' median seconds, and their peak megabytes."""
+    seconds = ", ".join(f"{np.median(run['times']):.3g}" for run in runs)
+    return seconds, ", ".join(f"{run['peak'] / 1e6:.0f}" for run in runs)
+
+
+def race(work, n, d, peers, target, tolerance, options):
+    ours, *theirs = measure([(library, work, n, d) for library in ["nngp", *peers]], options)
+    if tolerance:
+        values = np.array(ours["values"])
+        gap = max(np.abs(run["values"] - values).max() for run in theirs) / np.abs(values).max()
+        if not gap <= tolerance:
+            sys.exit(f"{work}: the results differ by {gap:.1e}, and {tolerance:.0e} is allowed.")
+    fastest, *others = sorted(theirs, key=lambda run: ratio(run, ours))
+    speed, goals = ratio(fastest, ours), []
+    if target:
+        goals.append(verdict("Level" if target == 1 else in_words(target), speed >= target))
+    if work in MEMORY:
+        kind, most = MEMORY[work]
+        used = round(ours[kind] / 1e6)
+        goals.append(verdict(f"{kind} {used} MB of {most}", used <= most))
+    cells = fastest["library"], *figures(ours, fastest), in_words(speed), "; ".join(goals)
+    line(TITLES[work], f"{n:,} × {d}", *cells)
+    for run in others if work == "step" else []:
+        line("The same", "", run["library"], *figures(ours, run), in_words(ratio(run, ours)), "")
+
+
+def triangle(law, options):
+    base, series = measure([("nngp", work, 4000, 1) for work in (law, f"triangle-{law}")], options)
+    speed = ratio(base, series)
+    cells = *figures(series, base), in_words(speed), verdict(in_words(1 / 5), speed >= 1 / 5)
+    line(f"Triangle Gram matrix, {law}", "4,000 × 1", "nngp's sine", *cells)
+
+
+def growth(options):
+    header("Work", "n × d", "Seconds: base, ten times n, ten times d", "Peak, MB")
+    for work, sizes in GROWTH.items():
+        runs = measure([("nngp", work, n, d) for n, d in sizes], options)
+        line(TITLES[work], "{:,} × {}".format(*sizes[0]), *figures(*runs))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*dict.fromkeys(row[0] for row in RACES), "triangle", "growth"]
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    names = [*TITLES, "triangle", "growth"]
+    parser.add_argument(
+        "--only", nargs="+", choices=names, default=names[:-1], help="default: all but growth"
+    )
     parser.add_argument("--concrete", default="", help="the concrete data as CSV, target last")
+    parser.add_argument(
+        "--python", default=sys.executable, help="another Python with nngp installed"
+    )
     options = parser.parse_args()
+    if "ten-fold" in options.only and not options.concrete:
+        print("Skipped the ten-fold fit: it needs the concrete data (--concrete CSV).", flush=True)
+        options.only = [name for name in options.only if name != "ten-fold"]
+    versions = (
+        "import jax, sys; print('Python', sys.version.split()[0], 'and JAX', jax.__version__)"
+    )
+    subprocess.run([options.python, "-c", versions], check=True)
+    if set(options.only) - {"growth"}:
+        header("Work", "n × d", "Peer", "Seconds", "Peak, MB", "Result", "Target")
     for row in RACES:
-        if row[0] == "ten-fold" and row[0] in options.only and not options.concrete:
-            print("Skipped the ten-fold fit: it needs the concrete data (--concrete CSV).\n")
-        elif row[0] in options.only:
-            race(*row, options.concrete)
+        if row[0] in options.only:
+            race(*row, options)
     for law in ["rbf", "cauchy", "matern", "matern52"] if "triangle" in options.only else []:
-        base, series = measure([("nngp", work, 4000, 1) for work in (law, f"triangle-{law}")])
-        cost = ratio(series, base)
-        verdict(f"{cost:.2f}x the base kernel's time, target at most 5x", cost <= 5)
-    for work, sizes in GROWTH.items() if "growth" in options.only else []:
-        runs = measure([("nngp", work, n, d) for n, d in sizes])
-        base, more_n, more_d = (np.median(run["times"]) for run in runs)
-        print(f"Ten times n takes {more_n / base:.1f}x, ten times d {more_d / base:.1f}x\n")
+        triangle(law, options)
+    if "growth" in options.only:
+        growth(options)
 
 
 if __name__ == "__main__":

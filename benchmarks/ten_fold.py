@@ -54,11 +54,8 @@ def predict(model, x, y, x_new):
         return mean, std**2
 
     # Imported here so that the peer can be timed in an environment without JAX.
-    import jax
-
     import nngp
 
-    jax.config.update("jax_enable_x64", True)
     name, setting = (PERIODIC | GAUSSIAN)[model]
     if model in PERIODIC:
         law = nngp.StudentT(setting) if setting else nngp.Normal()

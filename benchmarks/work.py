@@ -9,18 +9,27 @@ import json
 import resource
 import sys
 import time
+from contextlib import suppress
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
 WIDTH, NOISE = 1024, 0.3
 SMALL = ("growing", "first-fit", "next-fit")
+CLASSIFIERS = ("first-wine", "wine", "digits")
 
 
-def start_jax():
+class Seconds(float):
+    """What a call returns if it has timed the part of itself that counts."""
+
+
+def start_jax(x64=True):
     import jax
 
-    jax.config.update("jax_enable_x64", True)
+    if x64:
+        jax.config.update("jax_enable_x64", True)
+    jax.devices()
     return jax
 
 
@@ -30,7 +39,7 @@ def hidden_layer(d):
 
 
 def with_nngp(work, x, y):
-    jax = start_jax()
+    jax = start_jax(x64=work == "evidence")
     import nngp
 
     sin, triangle, normal = nngp.Sin(), nngp.Triangle(), nngp.Normal()
@@ -44,9 +53,12 @@ def with_nngp(work, x, y):
             return nngp.GP(prior.kernel).condition(x, y, noise_std=scales[-1] ** 0.5).log_evidence
 
         return compiled_gradient(jax, evidence, x)
+    if work == "step":
+        prior = nngp.PeriodicNetwork(sin, nngp.StudentT(3), lengthscale=np.ones(x.shape[1]))
+        return partial(one_step, partial(nngp.fit, nngp.GP(prior.kernel), x, y, progress=True))
     if work == "frozen":
         net = nngp.PeriodicNetwork(sin, normal).sample(jax.random.key(0), WIDTH, x.shape[1])
-        weights, phases = map(jax.numpy.asarray, hidden_layer(x.shape[1]))
+        weights, phases = hidden_layer(x.shape[1])
         same = net.parameters._replace(weights=weights, biases=phases[None] + np.pi / 2)
         gp = nngp.GP(net.with_parameters(same).kernel)
         return lambda: gp.condition(x, y, noise_std=NOISE).predict(x[:100]).mean
@@ -60,6 +72,23 @@ def with_nngp(work, x, y):
     return partial(nngp.PeriodicNetwork(activation, law[work.split("-")[-1]]).kernel, x)
 
 
+def one_step(fit):
+    """The median time between the first four ticks of a fit's bar: one evaluation each."""
+    ticks = []
+
+    class Enough(Exception):
+        pass
+
+    def tick(*_):
+        ticks.append(time.perf_counter())
+        if len(ticks) == 4:
+            raise Enough
+
+    with mock.patch("tqdm.tqdm.update", tick), mock.patch("tqdm.tqdm.display"), suppress(Enough):
+        fit()
+    return Seconds(np.median(np.diff(ticks)))
+
+
 def log_parameters(x):
     """Log variance, log lengthscales and log noise variance, in scikit-learn's order."""
     return np.log([1.0, *np.linspace(2, 3, x.shape[1]), NOISE**2])
@@ -67,8 +96,25 @@ def log_parameters(x):
 
 def compiled_gradient(jax, evidence, x):
     both = jax.jit(lambda p: jax.numpy.hstack(jax.value_and_grad(evidence)(p)))
-    call = partial(both, log_parameters(x))
-    call.temporaries = lambda: both.lower(*call.args).compile().memory_analysis().temp_size_in_bytes
+    return partial(both, log_parameters(x))
+
+
+def with_lapack(work, x, y):
+    """The Cholesky factor and the inverse of the noisy Matérn-3/2 matrix, and nothing else."""
+    from scipy.linalg import lapack
+    from scipy.spatial.distance import cdist
+
+    scaled = x / np.exp(log_parameters(x)[1:-1])
+    r = 3**0.5 * cdist(scaled, scaled)
+    matrix = (1 + r) * np.exp(-r) + NOISE**2 * np.eye(len(x))
+
+    def call():
+        copy, start = matrix.copy(order="F"), time.perf_counter()
+        factor, failed = lapack.dpotrf(copy, lower=True, clean=False, overwrite_a=True)
+        assert not failed
+        lapack.dpotri(factor, lower=True, overwrite_c=True)
+        return Seconds(time.perf_counter() - start)
+
     return call
 
 
@@ -149,7 +195,7 @@ def with_scikit_learn(work, x, y):
 def small_problem(library, work, x, y):
     """Matérn-3/2 regression at a size that the process has not met, compilation included."""
     if library == "nngp":
-        start_jax().devices()
+        start_jax(x64=False)
         import nngp
 
         def predict(n, learn):
@@ -175,6 +221,33 @@ def small_problem(library, work, x, y):
     return lambda: predict(len(x), learn=True)[0]
 
 
+def classifier(library, work):
+    """Each call fits and predicts on a new split, so the libraries meet the same ones in turn."""
+    from sklearn import base, datasets, model_selection, preprocessing
+    from sklearn.gaussian_process import GaussianProcessClassifier, kernels
+
+    model = GaussianProcessClassifier(1.0 * kernels.Matern(nu=1.5))
+    if library == "nngp":
+        start_jax(x64=False)
+        from nngp.interop.sklearn import GPClassifier
+
+        model = GPClassifier()
+    x, labels = (datasets.load_digits if work == "digits" else datasets.load_wine)(return_X_y=True)
+    size = min(len(x) // 2, 250)
+    splitter = model_selection.StratifiedShuffleSplit(100, train_size=size, random_state=0)
+    splits = splitter.split(x, labels)
+
+    def call():
+        train, test = next(splits)
+        scaler = preprocessing.StandardScaler().fit(x[train])
+        scaled = x / 16 if work == "digits" else scaler.transform(x)
+        start = time.perf_counter()
+        base.clone(model).fit(scaled[train], labels[train]).predict_proba(scaled[test])
+        return Seconds(time.perf_counter() - start)
+
+    return call
+
+
 def peak_bytes():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak * (1 if sys.platform == "darwin" else 1024)
@@ -185,7 +258,8 @@ def timed(call):
     result = call()
     getattr(result, "block_until_ready", lambda: None)()
     seconds, peak = time.perf_counter() - start, peak_bytes()
-    values = np.asarray(result).ravel()[:: max(1, result.size // 997)].tolist()
+    seconds = result if isinstance(result, Seconds) else seconds
+    values = np.asarray(result).ravel()[:: max(1, np.size(result) // 997)].tolist()
     return {"seconds": seconds, "peak": peak, "kept": peak - before, "values": values}
 
 
@@ -196,15 +270,15 @@ def main(library, work, n, d, csv=None):
         x, y = ten_fold.read(csv, None)
         model = "scikit-learn" if library == "scikit-learn" else "sine, Matérn-3/2"
         call = lambda: ten_fold.score(model, x, y).mean(axis=0)  # noqa: E731
+    elif work in CLASSIFIERS:
+        call = classifier(library, work)
     else:
         rng = np.random.default_rng(0)
         x = rng.normal(size=(int(n), int(d))) / np.sqrt(int(d))
         y = np.sin(3 * x.sum(axis=1)) + NOISE * rng.normal(size=len(x))
         build = globals()["with_" + library.replace("-", "_")]
         call = small_problem(library, work, x, y) if work in SMALL else build(work, x, y)
-    first = timed(call)
-    first["temporaries"] = getattr(call, "temporaries", lambda: None)()
-    print(json.dumps(first), flush=True)
+    print(json.dumps(timed(call)), flush=True)
     for _ in sys.stdin:
         print(json.dumps(timed(call)), flush=True)
 
