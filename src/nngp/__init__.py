@@ -7,23 +7,22 @@ from importlib.metadata import version
 
 from nngp import _released
 from nngp import nn as nn
-from nngp._fitting.fit import ClassifierFit, Fit, fit, fit_classifier
-from nngp._inference.classifier import Classifier, ClassPrediction
+from nngp._fitting.fit import fit, fit_classifier
+from nngp._fitting.report import ClassifierFit, Fit
+from nngp._inference.classification import Classifier, ClassPrediction
 from nngp._inference.gp import GP
 from nngp._inference.network_posterior import Diagnostics, NetworkPosterior, sample_posterior
-from nngp._inference.posterior import Posterior, Prediction
+from nngp._inference.regression import Posterior, Prediction
 from nngp._kernels.features import Features
 from nngp._kernels.kernel import Kernel
 from nngp._model import parameter
+from nngp._networks.activations import Activation, Bump, Erf, ReLU, Step
 from nngp._networks.finite import FiniteNetwork
-from nngp._networks.gaussian.activations import Bump, Erf, ReLU, Step
-from nngp._networks.gaussian.any_activation import Activation
-from nngp._networks.gaussian.prior import GaussianNetwork
-from nngp._networks.periodic.activations import PeriodicReLU, Sin, SinCos, Triangle
-from nngp._networks.periodic.any_activation import PeriodicActivation
-from nngp._networks.periodic.prior import PeriodicNetwork
-from nngp._networks.periodic.weights import Normal, StudentT, WeightLaw
+from nngp._networks.gaussian import GaussianNetwork
+from nngp._networks.periodic import PeriodicNetwork
 from nngp._networks.tangent import tangent_kernel
+from nngp._networks.waves import PeriodicActivation, PeriodicReLU, Sin, SinCos, Triangle
+from nngp._networks.weights import Normal, StudentT, WeightLaw
 
 _released.admit_old_pickles()
 

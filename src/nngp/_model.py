@@ -7,35 +7,40 @@ import jax
 import numpy as np
 
 from nngp import _saving
-from nngp._numerics.runtime import is_traced, on_device, on_host
+from nngp._compiling import is_ours
+from nngp._runtime import is_traced, returned
 
 
 class Model(eqx.Module):
     def __init_subclass__(cls, **options: Any):
         super().__init_subclass__(**options)
-        if is_ours(cls):
+        if cls.__module__.startswith("nngp."):
             _saving.CLASSES[cls.__name__] = cls
+
+    def __check_init__(self) -> None:
+        users = not is_ours(type(self))
+        for name, value in vars(self).items():
+            if users or name[0] != "_":  # Our private fields hold what we computed.
+                vars(self)[name] = copied(value)
 
     def __hash__(self) -> int:
         """`jax.jit` takes a model as a function only if it has a hash, which arrays lack."""
         leaves = jax.tree.leaves(self)
         if is_traced(leaves):
             return id(self)
-        firsts = (np.asarray(leaf).flat[:4].tolist() for leaf in leaves if _is_real(leaf))
+        reals = (v for v in leaves if isinstance(v, int | float) or eqx.is_inexact_array(v))
+        firsts = (np.asarray(leaf).flat[:4].tolist() for leaf in reals)
         return hash((type(self), *(value for row in firsts for value in row if value == value)))
 
     def __eq__(self, other: object) -> Any:
         return self is other or eqx.tree_equal(self, other)
 
     def __getattribute__(self, name: str) -> Any:
-        # Equinox makes a module of every method that is looked up, which is slow to trace.
-        if name[0] == "_":
-            return object.__getattribute__(self, name)
-        return super().__getattribute__(name)
+        # Equinox makes a module of every method that is looked up, which is slow.
+        return (object if name[0] == "_" else eqx.Module).__getattribute__(self, name)
 
     def __reduce__(self) -> tuple:
-        kind = type(self).__name__ if is_ours(type(self)) else type(self)
-        return _saving.blank, (kind,), {k: _saving.portable(v) for k, v in vars(self).items()}
+        return _saving.recipe(self)
 
     def __setstate__(self, fields: dict) -> None:
         for kind in type(self).__mro__:
@@ -43,11 +48,30 @@ class Model(eqx.Module):
         vars(self).update(fields)
 
     def __copy__(self) -> Any:
-        return jax.tree.map(lambda leaf: leaf, self)
+        return replaced(self)
 
 
-def _is_real(leaf: Any) -> bool:
-    return isinstance(leaf, int | float) or eqx.is_inexact_array(leaf)
+def replaced(model: Any, **fields: Any) -> Any:
+    """The same model with other values in some fields, which its constructor does not check."""
+    other = object.__new__(type(model))
+    vars(other).update(vars(model), **fields)
+    return other
+
+
+def copied(tree: Any) -> Any:
+    """With a read-only copy of each NumPy array that its owner could still change in place."""
+
+    def may_change(leaf: Any) -> bool:
+        return isinstance(leaf, np.ndarray) and (leaf.flags.writeable or not leaf.flags.owndata)
+
+    def sealed(array: np.ndarray) -> np.ndarray:
+        array = array.copy()
+        array.flags.writeable = False
+        return array
+
+    if not any(map(may_change, jax.tree.leaves(tree))):
+        return tree
+    return jax.tree.map(lambda leaf: sealed(leaf) if may_change(leaf) else leaf, tree)
 
 
 class Constant:
@@ -58,14 +82,14 @@ class Constant:
             raise ValueError(
                 f"{type(value).__name__} is held constant: build it outside jit, grad and vmap."
             )
-        self._value = on_host(value)
+        self._value = jax.tree.map(lambda v: np.array(v) if eqx.is_array(v) else v, value)
         leaves, tree = jax.tree.flatten(self._value)
         bits = ((v.shape, v.dtype, v.tobytes()) if eqx.is_array(v) else v for v in leaves)
         self._identity = tree, *bits
 
     @property
     def value(self) -> Any:
-        return on_device(self._value)
+        return jax.tree.map(returned, self._value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self._identity == other._identity
@@ -77,15 +101,10 @@ class Constant:
         return repr(self._value)
 
     def __reduce__(self) -> tuple:
-        return _saving.record, ("Constant", self._value)
+        return _saving.record, ("Constant", _saving.portable(self._value))
 
 
 _saving.CLASSES["Constant"] = Constant
-
-
-def is_ours(thing: Any) -> bool:
-    """Whether the package defines this class or method. A user's may change the formula."""
-    return getattr(thing, "__module__", "").startswith("nngp.")
 
 
 class Movement(NamedTuple):
@@ -94,6 +113,7 @@ class Movement(NamedTuple):
     power: float = 0.0
     signed: bool = False
     reaches_data: bool = False  # A bias: it starts large enough to shift the origin to the data.
+    is_frequency: bool = False  # Its peak is narrow, so a periodogram gives its starts.
 
 
 def parameter(*, power: float = 0.0, signed: bool = False) -> Any:

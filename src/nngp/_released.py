@@ -1,20 +1,23 @@
-"""Pickles from commit 4f15a50: the names that they use, and their fields brought up to date."""
+"""Pickles from version 0.1.0 and from its preview: their names, and their fields brought up to date.
+
+The preview is commit 4f15a50, and its pickles name the modules below. Version 0.1.0 is 57973ed.
+"""
 
 import sys
 import types
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
-from nngp._inference.regression import Solution
-from nngp._inference.spaces import Data
-from nngp._inputs.errors import USE_FLOAT64
-from nngp._inputs.float32 import looks_collapsed
-from nngp._inputs.functions import Snapshot
-from nngp._numerics.linalg import is_reliable
-from nngp._numerics.runtime import precision
-from nngp._saving import CLASSES, UPGRADES, array
+from nngp._inference.trained import needs_float64
+from nngp._inputs.arrays import unnamed
+from nngp._inputs.tables import NUMBERS, has_collapsed
+from nngp._numerics.functions import Snapshot
+from nngp._numerics.linalg import clearance
+from nngp._runtime import USE_FLOAT64
+from nngp._saving import CLASSES, UPGRADES
 
 OLD_MODULES = {
     "_bayes": "Diagnostics NetworkPosterior _Model=HiddenLayer",
@@ -39,9 +42,20 @@ def admit_old_pickles() -> None:
         home = sys.modules.setdefault(f"nngp.{module}", types.ModuleType(f"nngp.{module}"))
         for name in names.split():
             setattr(home, name.split("=")[0], CLASSES[name.split("=")[-1]])
-    UPGRADES[CLASSES["GP"]] = lambda fields: {"units": None} | fields
-    UPGRADES[CLASSES["Activation"]] = UPGRADES[CLASSES["PeriodicActivation"]] = _activation
-    UPGRADES[CLASSES["Posterior"]], UPGRADES[CLASSES["Classifier"]] = _posterior, _classifier
+    CLASSES["Solution"] = CLASSES["Data"] = lambda *fields: fields
+    CLASSES["Frozen"] = type("Frozen", (), {})
+    upgrades: dict[str, Any] = {
+        "GP": lambda fields: {"units": None, "_columns": None} | fields,
+        "OnColumns": lambda fields: {"_places": fields["columns"]} | fields,
+        "Activation": _activation,
+        "PeriodicActivation": _activation,
+        "ModelKernel": _model_kernel,
+        "Posterior": _posterior,
+        "Classifier": _classifier,
+        "FunctionDraw": _function_draw,
+        "NetworkPosterior": lambda old: old | _columns(old["_columns"], old["_model"].x.shape[1]),
+    }
+    UPGRADES.update({CLASSES[name]: upgrade for name, upgrade in upgrades.items()})
 
 
 def _activation(fields: dict) -> dict:
@@ -52,34 +66,86 @@ def _activation(fields: dict) -> dict:
     return fields
 
 
-def _was_spoilt(factor: Any, x: Any) -> bool:
-    """Those pickles hold JAX's arrays, which load in float32 unless float64 is on."""
-    if precision().bits == 64 or factor.dtype == np.float64:
-        return False
-    return not is_reliable(factor) or (x is not None and looks_collapsed(np.asarray(x)))
+def _model_kernel(fields: dict) -> dict:
+    frozen = fields.pop("_frozen", None)
+    return fields | ({"model": frozen.model, "input_shape": frozen.input_shape} if frozen else {})
 
 
-def _posterior(fields: dict) -> dict:
-    if "_solution" in fields:
-        return fields
-    factor, coefficients, x = (
-        fields.pop(name, None) for name in ("_factor", "_coefficients", "_x")
+def _columns(names: tuple | None, count: int) -> dict:
+    if names is None:
+        return {"_columns": unnamed(count)}
+    has_kinds = all(isinstance(name, tuple) and len(name) == 2 for name in names)
+    return {"_columns": names if has_kinds else tuple((name, NUMBERS) for name in names)}
+
+
+def _floats(array: Any) -> Any:
+    return None if array is None else np.array(array, float, order="C")
+
+
+def _trained(old: dict, input_dim: int, factors: Any, x: Any) -> dict:
+    least = min((clearance(_floats(factor)) for factor in factors), default=1.0)
+    exacting = needs_float64(least, max(map(len, factors), default=0), *[x] * (x is not None))
+    added = {"gp": old["gp"], "_witness": None, "_needs_float64": exacting}
+    return added | _columns(old["_columns"], input_dim)
+
+
+def _was_spoilt(trained: dict, factor: Any, x: Any) -> bool:
+    """The preview saved JAX's arrays, which load in float32 unless float64 is on."""
+    rounded = factor.dtype == np.float32 and not jax.config.jax_enable_x64  # type: ignore
+    return rounded and (
+        trained["_needs_float64"] or (x is not None and has_collapsed(np.asarray(x)))
     )
-    if _was_spoilt(factor, x):
-        raise ValueError(f"This posterior was saved in float64. {ROUNDED}")
-    lower, data = np.asarray(factor), None
-    if x is None:  # It was the factor of ΦᵀΦ + σ²I, and the data were not kept.
-        factor = array(lower / np.asarray(fields["noise_std"]))
+
+
+def _posterior(old: dict) -> dict:
+    if "_solutions" in old:
+        return old
+    if "_solution" in old:  # Its rows are padded, and its arrays have the targets first.
+        (factors, coefficients), linear = map(_floats, old["_solution"]), old["_in_weight_space"]
+        x, y = (
+            (_floats(rows)[: old["_count"]] for rows in old["_data"][:2])
+            if old["_data"]
+            else [None] * 2
+        )
+        size = factors.shape[-1] if linear else old["_count"]
+        factors = factors.reshape(-1, *factors.shape[-2:])[:, :size, :size]
+        coefficients = np.atleast_2d(coefficients).T[:size]
     else:
-        y = np.asarray(fields["gp"].mean) + lower @ (lower.T @ np.asarray(coefficients))
-        data = Data(x, array(y), array(np.ones_like(y)))
-    added = {"_data": data, "_count": 0 if x is None else len(x), "_in_weight_space": x is None}
-    return fields | added | {"_solution": Solution(factor, coefficients)}
+        lower, coefficients, x = (_floats(old.get(n)) for n in ("_factor", "_coefficients", "_x"))
+        linear, coefficients = x is None, coefficients[:, None]
+        # In weight space it was the factor of ΦᵀΦ + σ²I, and the data were not kept.
+        factors = [lower / float(old["noise_std"]) if linear else lower]
+        y = None if linear else float(old["gp"].mean) + lower @ (lower.T @ coefficients)
+    trained = _trained(old, old["_input_dim"], factors, x)
+    if "_factor" in old and _was_spoilt(trained, old["_factor"], old.get("_x")):
+        raise ValueError(f"This posterior was saved in float64. {ROUNDED}")
+    parts = zip(factors, np.split(coefficients, len(factors), axis=1), strict=True)
+    solutions = tuple((_floats(factor), _floats(part), None) for factor, part in parts)
+    data = {"_x": x, "_y": None if y is None else y.reshape(len(y), -1), "_rows": None}
+    kept = {name: old[name] for name in ("noise_std", "log_evidence")}
+    return trained | kept | data | {"_solutions": solutions, "_in_weight_space": linear}
 
 
-def _classifier(fields: dict) -> dict:
-    if "method" in fields:
-        return fields
-    if any(_was_spoilt(factor, fields["_x"]) for factor in fields["_factors"]):
+def _classifier(old: dict) -> dict:
+    if "_solutions" in old:
+        return old
+    x, factors, alphas, roots = (_floats(old[n]) for n in ("_x", "_factors", "_alphas", "_roots"))
+    trained = _trained(old, old.get("_input_dim") or x.shape[1], factors, x)
+    if "method" not in old and _was_spoilt(trained, old["_factors"], old["_x"]):
         warnings.warn(f"This classifier may have been saved in float64. {ROUNDED}", stacklevel=2)
-    return fields | {"method": "laplace", "_input_dim": fields["_x"].shape[1]}
+    # Any rows of padding have a root of 0, and so no effect.
+    roots = [None] * len(factors) if roots is None else roots
+    solutions = tuple(zip(factors, alphas[..., None], roots, strict=True))
+    kept = {name: old[name] for name in ("log_evidence", "_classes")}
+    return (
+        trained | kept | {"_x": x, "_solutions": solutions, "method": old.get("method", "laplace")}
+    )
+
+
+def _function_draw(old: dict) -> dict:
+    if "_witness" in old:
+        return old
+    x, weights, coefficients = (_floats(old[n]) for n in ("_x", "_weights", "_coefficients"))
+    coefficients = None if x is None else coefficients.reshape(len(x), -1)
+    arrays = {"_x": x, "_weights": weights.reshape(len(weights), -1), "_coefficients": coefficients}
+    return _trained(old, old["_input_dim"], [], x) | arrays | {"_network": old["_network"]}

@@ -11,10 +11,10 @@ from jaxtyping import Array, ArrayLike, Float
 from nngp._inputs.arrays import as_numbers
 from nngp._inputs.options import as_count
 from nngp._model import Constant, Model
-from nngp._networks.periodic.activations import Periodic
-from nngp._networks.periodic.prior import PeriodicNetwork
-from nngp._networks.periodic.weights import WeightLaw
-from nngp._numerics.runtime import is_traced
+from nngp._networks.periodic import PeriodicNetwork
+from nngp._networks.waves import Periodic
+from nngp._networks.weights import WeightLaw
+from nngp._runtime import is_traced
 
 __all__ = ["PeriodicLayer"]
 
@@ -69,8 +69,8 @@ class PeriodicLayer(Model):
             raise TypeError(f"dtype must be a float type, such as float32; got {dtype!r}.")
         prior = PeriodicNetwork(activation, weights, lengthscale=lengthscale)
         drawn = prior.sample(key, self.out_features, self.in_features).parameters
-        self.weight = drawn.weights.astype(dtype)
-        self.bias = drawn.biases[0].astype(dtype) if activation._has_bias else None
+        self.weight = jnp.asarray(drawn.weights, dtype)
+        self.bias = jnp.asarray(drawn.biases[0], dtype) if activation._has_bias else None
         self.log_lengthscale = jnp.log(prior.lengthscale).astype(dtype)
         self._activation, self._law = Constant(activation), Constant(weights)
 
@@ -83,7 +83,7 @@ class PeriodicLayer(Model):
         """
         phase = self.weight @ (self._as_example(z) / self.lengthscale)
         phase = phase if self.bias is None else phase + self.bias
-        return self._activation.value(phase).astype(phase.dtype)
+        return jnp.asarray(self._activation.value(phase), phase.dtype)
 
     def log_prior(self) -> Float[Array, ""]:
         """The log density of `weight`. Divide it by the number of examples, and take it from a

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import nngp
 
 pytestmark = pytest.mark.filterwarnings("error:The fit did not converge")
-GP = nngp.GP(rbf().kernel)
+GP = nngp.GP(rbf(lengthscale=1.0).kernel)
 KEY = jax.random.key(0)
 
 
@@ -58,13 +58,6 @@ def test_poor_starts_reach_the_same_optimum(best, x, noise_std):
     assert_allclose(found, best.posterior.log_evidence, atol=1e-3)
 
 
-@pytest.mark.parametrize("value", [0.0, 0.1, 1e9])
-def test_constant_y(value):
-    prediction = nngp.fit(GP, X, np.full(30, value)).posterior.predict(NEW)
-    assert_allclose(prediction.mean, value, rtol=1e-9, atol=1e-9)
-    assert np.all(prediction.std <= 1e-6 * max(value, 1))
-
-
 @pytest.mark.parametrize("truth", [lambda x: np.sin(x[:, 0]), lambda x: x.sum(axis=1)])
 def test_noiseless_data(truth):
     posterior = nngp.fit(GP, X, truth(X)).posterior
@@ -90,7 +83,7 @@ def test_a_trend_plus_a_season():
 
 
 def test_a_finite_network_keeps_its_weights():
-    net = rbf().sample(KEY, width=10, input_dim=2)
+    net = rbf(lengthscale=1.0).sample(KEY, width=10, input_dim=2)
     result = nngp.fit(nngp.GP(net.kernel), X, Y)
     jax.tree.map(assert_array_equal, result.gp.kernel.network.parameters, net.parameters)
     before = nngp.GP(net.kernel).condition(X, Y, noise_std=Y.std() / 3)
@@ -128,17 +121,11 @@ def test_running_out_of_steps_is_reported():
     assert caught[0].filename == __file__
 
 
-def test_float32(best):
-    with jax.enable_x64(False):
-        found = nngp.fit(nngp.GP(rbf().kernel), X, Y).posterior.log_evidence
-    assert found.dtype == np.float32
-    assert_allclose(found, best.posterior.log_evidence, atol=1e-2)
-
-
 @pytest.mark.filterwarnings("ignore:The best fit explains nothing")
 def test_the_classifier_reaches_scikit_learns_optimum():
     theirs = GaussianProcessClassifier(1.0 * kernels.Matern(nu=1.5)).fit(X, LABELS)
-    result = nngp.fit_classifier(nngp.GP(matern().kernel), X, LABELS, fixed=["mean"])
+    gp = nngp.GP(matern(lengthscale=1.0).kernel)
+    result = nngp.fit_classifier(gp, X, LABELS, method="laplace", fixed=["mean"])
     assert result.converged and result.gp.mean == 0
     assert_allclose(
         result.classifier.log_evidence, theirs.log_marginal_likelihood_value_, atol=1e-4

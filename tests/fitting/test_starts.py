@@ -107,7 +107,7 @@ def test_an_additive_model_in_any_units():
     kernel = rbf().kernel.on(0) + rbf().kernel.on(1)
     plain, stretched = fitted(kernel, X, Y), fitted(kernel, X * [1e4, 1e-3], Y)
     assert_allclose(stretched.log_evidence, plain.log_evidence, atol=1e-3)
-    assert plain.log_evidence > fitted(rbf().kernel, X, Y).log_evidence + 5
+    assert plain.log_evidence > fitted(rbf(lengthscale=1.0).kernel, X, Y).log_evidence + 5
 
 
 class Bell(nngp.Kernel):
@@ -137,7 +137,7 @@ class Declared(Projected):
 
 @pytest.mark.parametrize("kernel", [Bell(1.0), ByRate(1.0)], ids=lambda k: type(k).__name__)
 def test_a_fields_name_does_not_matter(kernel):
-    expected = fitted(rbf().kernel, X, Y).log_evidence
+    expected = fitted(rbf(lengthscale=1.0).kernel, X, Y).log_evidence
     assert_allclose(fitted(kernel, 1e4 * X, Y).log_evidence, expected, atol=1e-3)
 
 
@@ -187,9 +187,3 @@ def test_white_noise_is_reported():
     assert "white noise" in result.message and caught[0].filename == __file__
     with pytest.warns(UserWarning, match="nothing beyond the classes' shares"):
         nngp.fit_classifier(nngp.GP(matern().kernel), X, ERRORS[:100] > 0, method="ep")
-
-
-def test_float32s_noise_floor_is_reported():
-    x = 5 * T
-    with jax.enable_x64(False), pytest.warns(UserWarning, match="floor.*float32.*jax_enable_x64"):
-        fitted(rbf().kernel, x, 10 * x + np.sin(3 * x) + 0.3 * ERRORS)

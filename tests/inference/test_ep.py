@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import nngp
-from nngp._numerics.chances import chance_of_largest
+from nngp._inference.likelihoods import chance_of_largest
 
 KEY = jax.random.key(0)
 THREE = np.digitize(Y, [-0.4, 0.4])
@@ -113,7 +113,8 @@ def test_refusals():
 def test_float32():
     expected = nngp.GP(matern(output_std=3.0).kernel).classify(X, THREE, method="ep").predict(NEW)
     with jax.enable_x64(False):
-        found = nngp.GP(matern(output_std=3.0).kernel).classify(X, THREE, method="ep").predict(NEW)
+        gp = nngp.GP(matern(output_std=3.0).kernel)
+        found = jax.jit(lambda: gp.classify(X, THREE).predict(NEW))()
     assert found.probabilities.dtype == np.float32
     assert_allclose(found.probabilities, expected.probabilities, atol=1e-3)
 
@@ -133,7 +134,7 @@ def test_weight_space_is_function_space(method):
     linear, dense = (
         nngp.GP(k, 0.3).classify(X, THREE, method=method) for k in (kernel, Opaque(kernel))
     )
-    assert linear._factors.shape == (3, 11, 11)
+    assert linear._x is None and dense._x is not None
     assert_allclose(linear.log_evidence, dense.log_evidence, atol=1e-8)
     assert_allclose(linear.predict(NEW), dense.predict(NEW), atol=1e-6)
 
@@ -145,22 +146,31 @@ def test_fifty_thousand_points_need_little_memory(method):
     assert temporary_bytes(evidence, np.zeros((50_000, 2))) < 1e9
 
 
-def test_the_fit_is_a_peak_of_the_evidence_and_beats_a_line_on_the_moons():
-    x, labels = make_moons(1100, noise=0.25, random_state=0)
-    result = nngp.fit_classifier(nngp.GP(matern().kernel), x[:100], labels[:100], method="ep")
-    prior, line = result.gp.kernel.prior, LogisticRegression().fit(x[:100], labels[:100])
+@pytest.mark.parametrize("method", ["ep", "laplace"])
+@pytest.mark.parametrize("width", [None, 20], ids=["function space", "weight space"])
+def test_the_fit_is_a_peak_of_the_evidence(method, width):
+    x, labels = make_moons((70, 30), noise=0.25, random_state=0)
+
+    def kernel(lengthscale, std):
+        prior = matern(lengthscale=lengthscale, output_std=std)
+        return prior.sample(KEY, width, 2).kernel if width else prior.kernel
+
+    result = nngp.fit_classifier(nngp.GP(kernel(1.0, 1.0)), x, labels, method=method)
+    prior, noise = result.gp.kernel.prior, 1 if method == "ep" else 8 / np.pi
 
     def evidence(p):
-        kernel = matern(
-            lengthscale=prior.lengthscale * p[0], output_std=prior.output_std * p[1]
-        ).kernel
-        return (
-            nngp.GP(kernel, result.gp.mean + p[2] - 1)
-            .classify(x[:100], labels[:100], method="ep")
-            .log_evidence
-        )
+        moved = kernel(prior.lengthscale * p[0], prior.output_std * p[1])
+        mean = special.ndtri(0.3) * np.sqrt(noise + np.mean(moved.diag(x)))
+        return nngp.GP(moved, mean).classify(x, labels, method=method).log_evidence
 
-    assert result.converged and np.abs(central_difference(evidence, np.ones(3), 1e-3)).max() < 0.02
+    assert_allclose(result.classifier.log_evidence, evidence([1, 1]), atol=1e-6)
+    assert result.converged and np.abs(central_difference(evidence, np.ones(2), 1e-3)).max() < 0.02
+
+
+def test_the_fit_beats_a_line_on_the_moons():
+    x, labels = make_moons(1100, noise=0.25, random_state=0)
+    result = nngp.fit_classifier(nngp.GP(matern().kernel), x[:100], labels[:100])
+    line = LogisticRegression().fit(x[:100], labels[:100])
     ours = log_loss(labels[100:], result.classifier.predict(x[100:]).probabilities)
     assert ours < log_loss(labels[100:], line.predict_proba(x[100:]))
 

@@ -26,7 +26,9 @@ def test_a_draw_is_the_factor_times_the_normal_stream(shape):
 @pytest.mark.parametrize(("x64", "step", "most"), [(True, 1, 1e-5), (False, 20, 0.01)])
 def test_a_dense_draw_is_smooth(x64, step, most):
     with jax.enable_x64(x64):
-        draw = nngp.GP(rbf().kernel).sample(KEY, GRID[::step])
+        draw = (nngp.GP(rbf().kernel).sample if x64 else jax.jit(nngp.GP(rbf().kernel).sample))(
+            KEY, GRID[::step]
+        )
     assert draw.dtype == (np.float64 if x64 else np.float32)
     assert white_share(np.asarray(draw)) < most
 
@@ -45,7 +47,7 @@ def test_the_jitter_grows_until_it_works_but_never_shows():
     with pytest.raises(ValueError, match="singular"):
         nngp.GP(Dented(np.array(1e-4))).sample(KEY, GRID[::5])
     with jax.enable_x64(False), pytest.raises(ValueError, match="singular.*jax_enable_x64"):
-        nngp.GP(Dented(np.array(1e-4))).sample(KEY, GRID[::5])
+        jax.grad(lambda dent: nngp.GP(Dented(dent)).sample(KEY, GRID[::5])[0])(1e-4)
 
 
 def test_the_default_jitter_follows_the_kernels_scale():

@@ -9,9 +9,13 @@ from scipy import integrate, special, stats
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
 import nngp
-from nngp._numerics.chances import mean_sigmoid
+from nngp._inference.likelihoods import mean_sigmoid
 
 GP = nngp.GP(matern(lengthscale=1.5, output_std=2.0).kernel)
+
+
+def laplace(gp, x, labels):
+    return gp.classify(x, labels, method="laplace")
 
 
 def scikit_learn(labels, std=2.0):
@@ -20,7 +24,7 @@ def scikit_learn(labels, std=2.0):
 
 
 def test_two_classes_against_scikit_learn():
-    theirs, ours = scikit_learn(LABELS), GP.classify(X, LABELS)
+    theirs, ours = scikit_learn(LABELS), laplace(GP, X, LABELS)
     probabilities, mean, variance = ours.predict(NEW)
     binary = theirs.base_estimator_
     cross = binary.kernel_(X, NEW)
@@ -34,7 +38,7 @@ def test_two_classes_against_scikit_learn():
 
 def test_more_classes_go_one_against_the_rest():
     labels = np.digitize(Y, [-0.4, 0.4])
-    theirs, ours = scikit_learn(labels), GP.classify(X, labels)
+    theirs, ours = scikit_learn(labels), laplace(GP, X, labels)
     assert_allclose(ours.log_evidence, 3 * theirs.log_marginal_likelihood_value_, atol=1e-8)
     assert_allclose(ours.predict(NEW).probabilities, theirs.predict_proba(NEW), atol=1e-3)
 
@@ -52,16 +56,15 @@ def test_the_averaged_logistic_function_against_quadrature():
 def test_the_gradient_of_the_evidence():
     def evidence(p):
         gp = nngp.GP(matern(lengthscale=p[0], output_std=p[1]).kernel, p[2])
-        return gp.classify(X, LABELS).log_evidence
+        return laplace(gp, X, LABELS).log_evidence
 
     at = np.array([1.5, 2.0, 0.3])
     assert_allclose(jax.jit(jax.grad(evidence))(at), central_difference(evidence, at), rtol=1e-6)
 
 
 @pytest.mark.parametrize("std", [0.0, 1e-8, 1e3, 1e6])
-@pytest.mark.filterwarnings("ignore:Laplace")
 def test_the_mode_is_found_at_extreme_scales(std):
-    classifier = nngp.GP(matern(lengthscale=1.5, output_std=std).kernel).classify(X, LABELS)
+    classifier = laplace(nngp.GP(matern(lengthscale=1.5, output_std=std).kernel), X, LABELS)
     signs, mode = 2 * LABELS - 1, np.asarray(classifier.predict(X).mean[:, 1])
     pull = std**2 * kernels.Matern(1.5, nu=1.5)(X) @ (signs * special.expit(-signs * mode))
     assert_allclose(mode, pull, rtol=1e-3)
@@ -71,7 +74,7 @@ def test_the_mode_is_found_at_extreme_scales(std):
 
 def test_a_scale_beyond_precision_is_refused():
     with pytest.raises(ValueError, match="Lower output_std"):
-        nngp.GP(matern(output_std=1e12).kernel).classify(0 * X, LABELS)
+        laplace(nngp.GP(matern(output_std=1e12).kernel), 0 * X, LABELS)
 
 
 @pytest.mark.parametrize(
@@ -121,10 +124,13 @@ def test_bad_labels(labels, message):
         GP.classify([0, 1, 2], labels)
 
 
-def test_plain_underconfidence_is_reported(recwarn):
-    GP.classify(X, LABELS)
-    nngp.GP(matern(output_std=0.3).kernel).classify(X, X[:, 0] > 0)  # Unsure, but rightly so.
-    assert not recwarn
-    with pytest.warns(UserWarning, match='underconfident.*method="ep"') as caught:
-        nngp.GP(matern(output_std=100.0).kernel).classify(X, X[:, 0] > 0)
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize("method", ["laplace", "ep"])
+def test_a_prior_mean_that_is_far_off_does_not_throw_the_iteration(method):
+    for mean in (-30, -8, 3, 15):
+        for std in (1, 10, 100, 1000):
+            gp = nngp.GP(matern(output_std=std).kernel, mean)
+            found = gp.classify(X, LABELS, method=method).predict(X).mean[:, 1]
+            if method == "laplace":
+                signs = 2 * LABELS - 1
+                pull = std**2 * kernels.Matern(nu=1.5)(X) @ (signs * special.expit(-signs * found))
+                assert_allclose(found - mean, pull, atol=1e-4 * std)

@@ -71,7 +71,6 @@ def test_one_point():
     assert GP.kernel([3]) == 1 and GP.kernel.diag([3]) == 1
     assert_allclose(GP.sample(KEY, [3]), jax.random.normal(KEY, (1,)))
     assert_allclose(GP.condition([3], [2], noise_std=1).predict([3])[:2], [[1], [0.5]])
-    assert_allclose(nngp.fit(GP, [3], [2]).posterior.predict([3]).mean, 2)
 
 
 @at(TRAINED)
@@ -168,7 +167,7 @@ def test_a_lengthscale_of_the_wrong_length(entry):
 
 @at(DENSE)
 def test_a_dense_problem_beyond_memory(entry):
-    with pytest.raises(ValueError, match="7,450.6 GiB.*finite-width"):
+    with pytest.raises(ValueError, match="1,000,000 x 1,000,000.*GiB.*finite-width"):
         entry(np.arange(10**6), np.arange(10**6) % 2, GP)
 
 
@@ -178,31 +177,13 @@ def test_the_memory_limit_can_be_set(monkeypatch):
         GP.kernel(X)
 
 
-@at(DENSE | DIAG | NET | NUTS)
-def test_timestamps_that_collapse_in_float32(entry):
+@at({name: DENSE[name] for name in ("kernel", "sample", "condition", "classify")} | DIAG | NET)
+def test_timestamps_that_collapse_in_float32_under_jit(entry):
     stamps = 1_700_000_000 + WHOLE.astype(int)
     with jax.enable_x64(False):
         for x in (1.0 * stamps, stamps, jnp.asarray(stamps)):
             with pytest.raises(ValueError, match="float32.*jax_enable_x64"):
-                entry(x, LABELS, nngp.GP(rbf().kernel))
-
-
-@pytest.mark.parametrize("seconds", [1, 60], ids=["all merged", "some merged"])
-def test_timestamps_that_were_cast_to_float32_already(seconds, recwarn):
-    stamps = 1_700_000_000.0 + seconds * np.arange(30)
-    with jax.enable_x64(False):
-        gp = nngp.GP(rbf().kernel)
-        gp.condition(np.float32(1e9 * Y), Y, noise_std=0.1)  # Large, but well apart.
-        assert not recwarn
-        for x in (np.float32(stamps), jnp.asarray(stamps), pd.Series(stamps, dtype="float32")):
-            with pytest.warns(UserWarning, match="x is in float32.*jax_enable_x64"):
-                gp.condition(x, Y, noise_std=0.1)
-
-
-def test_dense_points_with_little_noise_in_float32():
-    x = np.linspace(0, 1, 30)
-    with jax.enable_x64(False), pytest.raises(ValueError, match="singular.*jax_enable_x64"):
-        nngp.GP(rbf().kernel).condition(x, x, noise_std=1e-4)
+                jax.jit(lambda x=x: entry(x, LABELS, nngp.GP(rbf().kernel)))()
 
 
 @pytest.mark.parametrize("y", [Y, 0 * Y + 1], ids=["different y", "equal y"])

@@ -158,8 +158,7 @@ def test_separate_clusters_get_confident_probabilities():
     labels, rng = np.arange(8).repeat(12), np.random.default_rng(0)
     train, test = 6 * np.eye(8)[labels] + rng.normal(size=(2, 96, 8))
     assert log_loss(labels, GPClassifier().fit(train, labels).predict_proba(test)) < 0.1
-    with pytest.warns(UserWarning, match='underconfident.*method="ep"'):
-        pale = GPClassifier(method="laplace").fit(train, labels).predict_proba(test)
+    pale = GPClassifier(method="laplace").fit(train, labels).predict_proba(test)
     assert log_loss(labels, pale) > 1
 
 

@@ -73,7 +73,7 @@ def test_fit_finds_what_bayesian_ridge_does_and_leaves_the_model_alone():
 def test_classifying_is_scikit_learns_laplace_on_the_features():
     peer = GaussianProcessClassifier(DotProduct(0.4), optimizer=None)
     peer.fit(by_hand(X) * 1.7 / 8**0.5, Y > 0)
-    classifier = nngp.GP(KERNEL).classify(X, Y > 0)
+    classifier = nngp.GP(KERNEL).classify(X, Y > 0, method="laplace")
     assert_allclose(classifier.log_evidence, peer.log_marginal_likelihood_value_)
     result = nngp.fit_classifier(nngp.GP(KERNEL), X, Y > 0, method="ep")
     assert result.converged
@@ -121,7 +121,8 @@ def test_a_float32_convolution_takes_images_under_float64():
 
 def test_in_float32():
     with jax.enable_x64(False):
-        found = nngp.GP(nngp.Features(MLP, 1.7, 0.4)).condition(X, Y, noise_std=0.2).predict(NEW)
+        gp = nngp.GP(nngp.Features(MLP, 1.7, 0.4))
+        found = jax.jit(lambda: gp.condition(X, Y, noise_std=0.2).predict(NEW))()
     exact = gram(NEW, X) @ np.linalg.solve(gram(X, X) + 0.04 * np.eye(60), Y)
     assert found.mean.dtype == np.float32
     assert_allclose(found.mean, exact, atol=1e-4)
@@ -192,8 +193,8 @@ def diverged():
         (lambda: nngp.Features(np.tanh)(X), "written in JAX"),
         (lambda: nngp.Features(lambda x: (x, x[:1]))(X), "return one array"),
         (lambda: nngp.Features(lambda x: 1j * x)(X), "real numbers"),
-        (lambda: nngp.Features(jnp.log)(X), "The model gives NaN"),
-        (lambda: nngp.fit(nngp.GP(nngp.Features(jnp.log)), X, Y), "The model gives NaN"),
+        (lambda: nngp.Features(jnp.log)(X), "its model gives NaN"),
+        (lambda: nngp.fit(nngp.GP(nngp.Features(jnp.log)), X, Y), "its model gives NaN"),
     ],
 )
 def test_refusals(call, message):

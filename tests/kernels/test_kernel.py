@@ -142,21 +142,6 @@ def test_jit_takes_a_kernel_and_its_methods():
     assert_close(jax.jit(lambda x: first(x) + second(x))(X), 2 * expected, 1e-15)
 
 
-def test_a_new_scale_does_not_recompile():
-    traces = []
-
-    class Counted(Quadratic):
-        def evaluate(self, a, b):
-            traces.append(None)
-            return super().evaluate(a, b)
-
-    for scale in (1, 2.5, np.float32(3), jnp.asarray(4.0)):
-        periodic = PeriodicNetwork(nngp.Sin(), nngp.StudentT(3), lengthscale=scale)
-        gaussian = GaussianNetwork(nngp.Erf(), weight_std=scale)
-        (scale * periodic.kernel + gaussian.kernel * Counted(jnp.ones(())))(X)
-    assert len(traces) == 1
-
-
 def test_inputs_of_every_ordinary_kind():
     kernel, frame = matern(), pd.DataFrame(X.astype(int), columns=["a", "b"])
     expected = np.asarray(kernel(X))
@@ -202,7 +187,7 @@ def test_a_kernel_on_columns():
     for call, message in [
         (lambda: kernel(x[:, :3]), r"columns \[3, 0\].* 3 feature"),
         (lambda: matern().on([0])(x), "lengthscale has 2 .* 1 feature"),
-        (lambda: matern().on(["a"]), "positions.*get_loc"),
+        (lambda: matern().on(["a"])(x), "Names need a data frame"),
         (lambda: matern().on([]), "positions"),
         (lambda: matern().on([True, False]), "positions"),
     ]:

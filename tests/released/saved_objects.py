@@ -122,7 +122,7 @@ def build_more():
     }
 
 
-def ask(thing):
+def ask(thing, seed=1):
     """Everything that it can tell a user, as a tree of numbers."""
     turned = NEW[["b", "a"]]
     match thing:
@@ -133,14 +133,14 @@ def ask(thing):
         case nngp.FiniteNetwork():
             return thing(NEW), thing.weights, thing.parameters
         case nngp.GP():
-            return thing.sample(jax.random.key(1), NEW)
+            return thing.sample(jax.random.key(seed), NEW)
         case nngp.Posterior():
-            draw = thing.sample(jax.random.key(1), NEW)
+            draw = thing.sample(jax.random.key(seed), NEW)
             return thing.predict(turned), draw, thing.log_evidence, thing.noise_std
         case nngp.Classifier():
             return thing.predict(turned), thing.log_evidence, len(str(thing.classes))
         case nngp.Fit() | nngp.ClassifierFit():
-            return ask(thing.gp), ask(thing[1]), thing.converged, len(thing.message)
+            return ask(thing.gp, seed), ask(thing[1], seed), thing.converged, len(thing.message)
         case nngp.NetworkPosterior():
             return thing.predict(turned), thing.diagnostics, thing.noise_std
         case nngp.nn.PeriodicLayer():
@@ -154,8 +154,8 @@ def ask(thing):
     return ask(thing.kernel) if hasattr(thing, "kernel") else thing(turned)
 
 
-def answers(thing):
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(ask(thing))]).tolist()
+def answers(thing, seed=1):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(ask(thing, seed))]).tolist()
 
 
 def write(folder, x64=True):

@@ -1,4 +1,4 @@
-"""What users saved with commit 4f15a50 opens and answers the same, and so do new pickles."""
+"""What users saved with a release opens and answers the same, and so do new pickles."""
 
 import copy
 import functools
@@ -15,36 +15,65 @@ from numpy.testing import assert_allclose, assert_array_equal
 from saved_objects import LABELS, NEW, X, Y, answers
 
 import nngp
+from nngp._saving import CLASSES
 
-FOLDER = Path(__file__).with_name("4f15a50")
-ANSWERS = json.loads((FOLDER / "answers.json").read_text())
+HERE = Path(__file__).parent
+TOLERANCES = {"4f15a50": 1e-8, "57973ed": 1e-8, "57973ed-float32": 2e-3}
+ANSWERS = {name: json.loads((HERE / name / "answers.json").read_text()) for name in TOLERANCES}
 RBF = nngp.GP(nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal(), lengthscale=9.0).kernel)
+# Beside the public names, these are all that a new pickle may hold. Each must stay.
+OTHER_NAMES = """Constant FeatureKernel FunctionDraw HiddenLayer LimitKernel ModelTangentKernel
+OnColumns Parameters PeriodicLayer Product ProductsOfDraws Scaled Sum TangentKernel"""
 
 
-def load(name):
+def load(name, release="4f15a50"):
     if name in ("gpjax_kernel", "tinygp_kernel"):
         pytest.importorskip(name.removesuffix("_kernel"))
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+    return pickle.loads((HERE / release / f"{name}.pickle").read_bytes())
 
 
 def again(thing):
     return pickle.loads(pickle.dumps(thing))
 
 
+def strings_in(thing):
+    return {arg for _, arg, _ in pickletools.genops(pickle.dumps(thing)) if type(arg) is str}
+
+
 def modules_in(thing):
-    strings = {arg for _, arg, _ in pickletools.genops(pickle.dumps(thing)) if type(arg) is str}
-    return {s for s in strings if s.startswith(("nngp.", "jax.", "jaxlib", "equinox"))}
+    return {s for s in strings_in(thing) if s.startswith(("nngp.", "jax.", "jaxlib"))}
 
 
-@pytest.mark.parametrize("name", ANSWERS)
-def test_a_released_pickle_answers_the_same_and_saves_under_stable_names(name):
-    thing = load(name)
-    found = answers(thing)
-    assert_allclose(found, ANSWERS[name], rtol=1e-8, atol=1e-8)
-    for other in (again(thing), copy.deepcopy(thing), copy.copy(thing)):
-        assert_array_equal(answers(other), found)
+@pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release in ANSWERS for name in ANSWERS[release]]
+)
+def test_a_released_pickle_answers_the_same_and_saves_under_stable_names(release, name):
+    tolerance, x64 = TOLERANCES[release], "float32" not in release
+    with jax.enable_x64(x64):
+        thing = load(name, release)
+        found = answers(thing)
+        same = slice(None) if x64 else without_draws(thing, found)
+        expected = np.array(ANSWERS[release][name])[same]
+        assert_allclose(np.array(found)[same], expected, rtol=tolerance, atol=tolerance)
+        for other in (again(thing), copy.deepcopy(thing), copy.copy(thing)):
+            assert_allclose(answers(other), found, rtol=1e-13, atol=1e-13)
     if name != "gpjax_kernel":  # That one is GPJax's object, and pickles as GPJax does.
-        assert modules_in(thing) <= {"nngp._saving", "nngp.interop.sklearn", "nngp.interop.tinygp"}
+        homes = {"nngp._saving", "nngp.interop.sklearn", "nngp.interop.tinygp"}
+        assert {module for module in modules_in(thing) if not module.startswith("jax.nn:")} <= homes
+        assert strings_in(thing) & set(CLASSES) <= {*nngp.__all__, *OTHER_NAMES.split()}
+
+
+def without_draws(thing, found):
+    """A key gives other numbers in float64 than in float32, so compare all but the draws."""
+    return np.equal(answers(thing, seed=2), found)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_a_released_posterior_has_all_its_data(x64):
+    for name, expected in json.loads((HERE / "57973ed" / "left_out.json").read_text()).items():
+        with jax.enable_x64(x64):
+            found = answers(load(name, "57973ed").leave_one_out())
+        assert_allclose(found, expected, rtol=1e-7, atol=1e-7)
 
 
 def test_a_released_posterior_gains_the_new_methods():
@@ -65,7 +94,7 @@ def test_a_released_posterior_that_float32_would_spoil_is_refused():
         with pytest.raises(ValueError, match="float64.*jax_enable_x64"):
             load("little_noise")
         for name in ("function_space", "sklearn_regressor"):
-            assert_allclose(answers(load(name))[:6], ANSWERS[name][:6], atol=1e-4)
+            assert_allclose(answers(load(name))[:6], ANSWERS["4f15a50"][name][:6], atol=1e-4)
 
 
 def test_new_models_answer_the_same_with_float64_off():

@@ -1,53 +1,38 @@
 """`fit` and `fit_classifier`."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from nngp._fitting import units, verdict
-from nngp._fitting.descent import Objective
+from nngp._fitting.evidence import Classification, Regression
+from nngp._fitting.leaves import as_floats
+from nngp._fitting.parameters import Hyperparameters, Parameters, column_spreads
+from nngp._fitting.repeats import first_copies
+from nngp._fitting.report import ClassifierFit, Fit, verdict
 from nngp._fitting.screen import Screen
-from nngp._fitting.search import Effort, search
-from nngp._fitting.space import Hyperparameters, ParameterSpace
-from nngp._fitting.starts import is_designed
-from nngp._inference import training_data
-from nngp._inference.classifier import Classifier, Labelled, approximate
+from nngp._fitting.search import Effort, Peak, maximise
 from nngp._inference.gp import GP
-from nngp._inference.posterior import Posterior, padded_noise
-from nngp._inference.spaces import Space, Use, regress
-from nngp._inputs.arrays import column_names
-from nngp._inputs.errors import refuse_tracing
+from nngp._inference.likelihoods import METHODS
+from nngp._inference.spaces import space_for
+from nngp._inputs.arrays import gathered
 from nngp._inputs.options import as_noise
-from nngp._numerics.blocks import BLOCK
-from nngp._numerics.runtime import on_device
-from nngp._numerics.streaming import gathered
-from nngp._saving import saved_by_name
+from nngp._inputs.tables import Columns, as_frame
+from nngp._kernels.kernel import Kernel, Sum
+from nngp._model import replaced
+from nngp._runtime import check_size, plain, refuse_tracing, returned
 
 ALL_FIXED = "Every parameter is fixed."
+CONSTANT = (
+    "y has only one value, so the data cannot set the scales. The prediction is that value, and its "
+    "uncertainty comes from the scales as they were given."
+)
 
 
-@saved_by_name
-class Fit(NamedTuple):
-    """The result of `fit`, in the units of y."""
-
-    gp: GP  #: With the learned scales and mean.
-    posterior: Posterior  #: Given the data. It has the learned `noise_std`.
-    converged: bool  #: Whether the search stopped at a peak.
-    message: str  #: Why it stopped, and any reason to doubt the result.
-
-
-@saved_by_name
-class ClassifierFit(NamedTuple):
-    """The result of `fit_classifier`."""
-
-    gp: GP  #: With the learned scales and mean.
-    classifier: Classifier  #: Given the labels.
-    converged: bool  #: Whether the search stopped at a peak.
-    message: str  #: Why it stopped, and any reason to doubt the result.
-
-
+@plain
 def fit(
     gp: GP,
     x: ArrayLike,
@@ -62,12 +47,13 @@ def fit(
 ) -> Fit:
     """Learn the kernel's scales, the noise and the mean, by maximising the log evidence.
 
-    Starts are chosen from the data, so their units do not matter. A scale given per input is
-    learned per input, and a zero stays zero. A finite network's weights stay put. A kernel of your
-    own gains an amplitude: read it back as `gp.kernel.scale`, and your own as `gp.kernel.kernel`.
+    A `lengthscale` or `weight_std` that you left out is the fit's to shape: it comes back with a
+    value for each column, and the columns' units play no part. One that you gave keeps its shape,
+    and a zero stays zero. A finite network's weights stay put. A kernel of your own gains an
+    amplitude: read it back as `gp.kernel.scale`, and your own as `gp.kernel.kernel`.
 
-    It warns if the search does not converge, if the fit explains nothing beyond white noise, or if
-    it rests on a bound or on the noise that float32 needs.
+    While the noise is learned, a row that was entered twice counts once. It warns if the search
+    does not converge or rests on a bound, and if the fit explains nothing beyond white noise.
 
     :param gp: the kernel's form, and one place to start from.
     :param x: n points, of shape (n,) or (n, d), or a data frame.
@@ -89,65 +75,83 @@ def fit(
     >>> result.converged, round(float(result.posterior.noise_std))
     (True, 1)
     """
-    effort = Effort(restarts, key, max_steps, progress)
-    _check("fit", gp, effort, x, y, noise_std)
-    data, count = training_data.for_regression(gp, x, y)
-    training_data.check_factorisations(data, count)
-    points, targets = (gathered(rows)[:count] for rows in data.data[:2])
-    columns = targets.reshape(count, -1).astype(float)
-    centre, spread = units.centres_and_spreads(columns)
-
-    given, fixed = units.regression_model(gp, targets.shape, noise_std, fixed, spread)
-    space = ParameterSpace(given, fixed, points, spread)
-    if noise_std is None and not space.noise.any():
-        raise ValueError('To fix "noise_std", give its value: fit(..., noise_std=0.1).')
-    if not space.given.size:
-        gp = on_device(space.model(space.given).gp)
-        return Fit(gp, gp.condition(x, y, noise_std=given.noise_std), True, ALL_FIXED)
-
-    screen, learned = Screen(space, points, columns, False), bool(space.noise.any())
-    start = units.in_units_of_y(gp, screen, centre, spread)
-    arguments = on_device(data._replace(kernel=None)), learned  # type: ignore[arg-type]
-    log_unit = float(np.mean(np.log(spread)))
-    objective = Objective(_evidence, space, arguments, points, None, log_unit, len(spread))
-    outcome = search(objective, screen, start, is_designed(space), effort)
-
-    best, solved = space.model(outcome.values), outcome.extra
-    floor = np.asarray(solved.floor) * (1 if best.gp.units is None else best.gp.units**2)
-    noise = np.sqrt(best.noise_std**2 + floor) if learned else best.noise_std
-    gp = on_device(best.gp)
-    if solved.solution is None:
-        posterior = gp.condition(x, y, noise_std=noise)
-    else:
-        posterior = gp._posterior(
-            data, count, as_noise(noise, targets.shape), column_names(x), solved
+    effort = _checked("fit", gp, Effort(restarts, key, max_steps, progress))
+    gp, points, columns, targets = gp._with_targets(x, y, noise_std)
+    points, size = gathered(points), space_for(gp.kernel, points).size
+    check_size(size, size, 1 + targets.shape[1] + (targets.shape[1] > 1))
+    spread = column_spreads(targets)
+    if spread.any() and not spread.all():
+        names = getattr(as_frame(y), "columns", range(len(spread)))
+        raise ValueError(
+            f"Column {names[spread.argmin()]!r} of y is constant, and would distort the scales that "
+            "the targets share. Leave it out."
         )
-    doubts = []
-    if not screen.is_flat:
-        doubts += verdict.about_search(outcome)
-        doubts += verdict.about_regression(float(posterior.log_evidence), count, spread)
-        doubts += verdict.about_floor(np.asarray(best.noise_std), noise) if learned else []
-    return Fit(gp, posterior, outcome.converged, verdict.announce(outcome, doubts))
+    model, fixed = _regression_model(gp, targets, noise_std, fixed)
+    parameters = Parameters(model, fixed, points, spread)
+    if noise_std is None and not parameters.noise.any():
+        raise ValueError('To fix "noise_std", give its value: fit(..., noise_std=0.1).')
+
+    def result(gp: GP, noise: Any, converged: bool, message: str, rows: Any = None) -> Fit:
+        kept, stands_for = np.unique(np.arange(len(points)) if rows is None else rows, False, True)
+        gp, noise = _finished(gp, parameters, columns), returned(np.asarray(noise))
+        posterior = gp._condition(points[kept], columns, targets[kept], noise)
+        if copies := len(points) - len(kept):
+            message += f" {copies:,} repeated row{'s' * (copies > 1)} counted once."
+        return Fit(
+            gp, replaced(posterior, _rows=stands_for if copies else None), converged, message
+        )
+
+    if not parameters.given.size:
+        return result(as_floats(model.gp), model.noise_std, True, ALL_FIXED)
+    if not spread.any():
+        warnings.warn(CONSTANT, stacklevel=3)
+        mean = np.squeeze(targets[0]) if parameters.mean.any() else model.gp.mean
+        return result(as_floats(replaced(model.gp, mean=mean)), model.noise_std, False, CONSTANT)
+
+    def climb(rows: np.ndarray) -> tuple[Peak, float]:
+        kept = np.unique(rows)
+        free = (
+            parameters if len(kept) == len(rows) else Parameters(model, fixed, points[kept], spread)
+        )
+        evidence, screen = Regression(free, targets[kept]), Screen(free, targets[kept], False)
+        peak = maximise(evidence, screen, _in_units_of_y(gp, screen), effort)
+        return peak, peak.height - evidence.white_noise
+
+    learned = parameters.noise.any()
+    rows = first_copies(points, targets) if learned else np.arange(len(points))
+    peak, gain = climb(rows)
+    # Copies may differ in a column that turns out not to matter, such as an ID.
+    if learned and not (used := parameters.columns_in_use(peak.values)).all():
+        fewer = first_copies(points[:, used], targets)
+        if len(rows) / 2 <= len(np.unique(fewer)) < len(np.unique(rows)):
+            (peak, gain), rows = climb(fewer), fewer
+    assert peak.found
+    message = verdict(peak, gain, "white noise")
+    return result(peak.found.gp, peak.found.state, peak.converged, message, rows)
 
 
+@plain
 def fit_classifier(
     gp: GP,
     x: ArrayLike,
     labels: Any,
     *,
-    method: str = "laplace",
+    method: str = "ep",
     fixed: Sequence[str] = (),
     restarts: int = 0,
     key: Array | None = None,
     max_steps: int = 500,
     progress: bool | None = None,
 ) -> ClassifierFit:
-    """Learn the kernel's scales and the latent mean by the approximate evidence, as `fit` does.
+    """Learn the kernel's scales by the approximate evidence, as `fit` does.
+
+    Unless "mean" is fixed, the latent means are set so that far from the data each class has its
+    share of the labels.
 
     :param gp: the kernel's form, and one place to start from.
     :param x: n points, of shape (n,) or (n, d), or a data frame.
     :param labels: n of anything that sorts.
-    :param method: "ep", which is the one to prefer, or "laplace". See `GP.classify`.
+    :param method: "ep" or "laplace". See `GP.classify`.
     :param fixed: names to hold at their given values, as in `fit`.
     :param restarts: further searches from random starts. The best is kept.
     :param key: a JAX random key, which restarts need.
@@ -157,53 +161,81 @@ def fit_classifier(
 
     >>> x = jax.numpy.linspace(-3, 3, 40)
     >>> gp = nngp.GP(nngp.PeriodicNetwork(nngp.Sin(), nngp.StudentT(df=3)).kernel)
-    >>> result = nngp.fit_classifier(gp, x, abs(x) < 1, method="ep")
+    >>> result = nngp.fit_classifier(gp, x, abs(x) < 1)
     >>> print(result.classifier.predict([0.0, 2.0]).probabilities[:, 1].round(1))
     [1. 0.]
     """
-    effort = Effort(restarts, key, max_steps, progress)
-    _check("fit_classifier", gp, effort, x)
-    data, _, index = training_data.for_classification(gp, x, labels, method)
-    points, signs = data.x[: len(index)], data.signs.T[: len(index)]
-    space = ParameterSpace(Hyperparameters(units.with_amplitude(gp), None), fixed, points, 1.0)
-    if not space.given.size:
-        gp = on_device(space.model(space.given).gp)
-        return ClassifierFit(gp, gp._classify(x, labels, method), True, ALL_FIXED)
-
-    sites = np.zeros((len(data.signs), 2, len(data.x)), data.x.dtype) if method == "ep" else None
-    objective = Objective(_label_evidence, space, on_device(data), points, sites)
-    # Laplace's evidence has long ridges, and from the given start its answers stay as they were.
-    given_first = method == "laplace" or is_designed(space)
-    outcome = search(
-        objective, Screen(space, points, 3 * signs, True), space.given, given_first, effort
-    )
-
-    best = on_device(space.model(outcome.values).gp)
-    classifier = best._classify(x, labels, method)
-    doubts = verdict.about_search(outcome)
-    doubts += verdict.about_classifier(float(classifier.log_evidence), signs)
-    return ClassifierFit(best, classifier, outcome.converged, verdict.announce(outcome, doubts))
+    effort = _checked("fit_classifier", gp, Effort(restarts, key, max_steps, progress))
+    gp, points, columns, classes, signs = gp._with_labels(x, labels, method, copies=2)
+    parameters = Parameters(Hyperparameters(_with_amplitude(gp), None), fixed, points, 1.0)
+    best, sites, converged, message = parameters.model(parameters.given).gp, None, True, ALL_FIXED
+    if parameters.given.size:
+        evidence = Classification(parameters, signs, METHODS[method])
+        peak = maximise(evidence, Screen(parameters, 3 * signs.T, True), parameters.start, effort)
+        assert peak.found
+        best, sites, converged = peak.found.gp, peak.found.state, peak.converged
+        message = verdict(peak, peak.height - evidence.white_noise, "the classes' shares")
+    best = _finished(best, parameters, columns)
+    classifier = best._classify(points, columns, classes, signs, method, sites)
+    return ClassifierFit(best, classifier, converged, message)
 
 
-def _check(name: str, gp: GP, effort: Effort, *data: Any) -> None:
+def _checked(name: str, gp: GP, effort: Effort) -> Effort:
     if not isinstance(gp, GP):
         raise TypeError(f"gp must be a GP, such as nngp.GP(prior.kernel); got {type(gp)}.")
-    refuse_tracing(name, (gp, data))
+    refuse_tracing(name)
     effort.check()
+    return effort
 
 
-def _evidence(model: Any, arguments: tuple[Space, bool], _: Any) -> tuple[Array, tuple]:
-    data, learned = arguments
-    space, noise = (
-        data._replace(kernel=model.gp.kernel),
-        padded_noise(model.noise_std, len(data.data.x)),
+def _with_amplitude(gp: GP) -> GP:
+    return replaced(gp, kernel=gp.kernel._times(1.0))
+
+
+def _finished(gp: GP, parameters: Parameters, columns: Columns) -> GP:
+    """Scales that were shaped to a frame's columns must find them again in any later frame."""
+    by_name = parameters.unset.any() and columns[0][0] is not None
+    return jax.tree.map(returned, replaced(gp, _columns=columns) if by_name else gp)
+
+
+def _regression_model(gp: GP, y: np.ndarray, noise_std: Any, fixed: Any) -> tuple[Any, list[str]]:
+    """The model with a mean, units and noise for each target, and the names to hold in it."""
+    fixed, (n, k) = [fixed] if isinstance(fixed, str) else list(fixed), y.shape
+    one_each, spread = (1, k) if k > 1 else (), column_spreads(y)
+    start = np.where(spread > 0, spread, 1.0).reshape(one_each) / 3
+    noise = np.asarray(as_noise(start if noise_std is None else noise_std, n, k))
+    if noise.shape in [(), one_each]:
+        noise = np.broadcast_to(noise, one_each)
+    else:
+        fixed.append("noise_std")
+    if k > 1:
+        mean, units = (np.full(k, v, float) for v in (gp.mean, 1 if gp.units is None else gp.units))
+        gp = replaced(gp, mean=mean, units=units)
+    return Hyperparameters(_with_amplitude(gp), noise), fixed
+
+
+def _in_units_of_y(gp: GP, screen: Screen) -> np.ndarray:
+    """The given values, with the amplitude and the mean moved to those of y."""
+    parameters, centre = screen.parameters, screen.all_y.mean(axis=0)
+    model = parameters.model(parameters.start)
+    kernel = _balanced(model.gp.kernel, gp.kernel, screen)
+    # Under a fixed mean, the kernel has to account for the offset of y too.
+    power = screen.all_y.var(axis=0) + (
+        0 if parameters.mean.any() else (centre - model.gp.mean) ** 2
     )
-    solved = regress(model.gp, space, noise, Use(slope_only=True, floored=learned))
-    # Keeping a small solution spares the posterior a compilation. A large one costs memory.
-    kept = solved if solved.solution.factor.size <= BLOCK else solved._replace(solution=None)
-    return solved.log_evidence, (solved.reliable, kept)
+    units = 1.0 if model.gp.units is None else model.gp.units
+    factor = 1.0 if parameters.units.any() else float(np.mean(power / units**2))
+    kernel = kernel._times(factor / screen.variance(kernel))
+    values = parameters.values(replaced(model, gp=replaced(model.gp, kernel=kernel)))
+    values[parameters.mean] = centre if parameters.mean.any() else []
+    values[parameters.units] = np.sqrt(power) if parameters.units.any() else []
+    return values
 
 
-def _label_evidence(model: Any, data: Labelled, sites: Array | None) -> tuple[Array, tuple]:
-    classifier, sites = approximate(model.gp, data, sites, differentiable=False)
-    return classifier.log_evidence, (True, sites)
+def _balanced(kernel: Any, given: Kernel, screen: Screen) -> Kernel:
+    """A part of a sum that was `given` no amplitude has gained one. Make its variance 1."""
+    if isinstance(given, Sum):
+        left = _balanced(kernel.left, given.left, screen)
+        return left + _balanced(kernel.right, given.right, screen)
+    gained = len(jax.tree.leaves(kernel)) > len(jax.tree.leaves(given))
+    return kernel._times(1 / screen.variance(kernel)) if gained else kernel

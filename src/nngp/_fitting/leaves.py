@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import numpy as np
 
 from nngp._kernels.kernel import OnColumns
 from nngp._model import Movement
-from nngp._numerics.runtime import library, precision
+from nngp._runtime import library
 
 
 class Leaf(NamedTuple):
@@ -18,7 +17,7 @@ class Leaf(NamedTuple):
     names: tuple[str, ...] = ()  # The fields that lead to it.
     learnable: bool = True
     movement: Movement | None = None  # None if it was not declared.
-    columns: tuple[int, ...] | None = None  # Those of x that its kernel reads, if not all.
+    columns: tuple | None = None  # Those of x that its kernel reads, if not all.
 
     def label(self) -> str:
         """Its name, as `fixed` takes it."""
@@ -26,9 +25,9 @@ class Leaf(NamedTuple):
 
 
 def as_floats(model: Any) -> Any:
-    """Each learnable leaf as a NumPy array: a kernel may hold floats, which autodiff skips."""
+    """Each learnable leaf as an array: a kernel may hold floats, which autodiff skips."""
     values = [
-        library(value).asarray(value, precision().dtype) if learnable else value
+        library(value).asarray(value, float) if learnable else value
         for value, _, learnable, *_ in leaves_of(model)
     ]
     return jax.tree.unflatten(jax.tree.structure(model), values)
@@ -42,7 +41,7 @@ def leaves_of(model: Any) -> list[Leaf]:
 def _walk(node: Leaf) -> Iterator[Leaf]:
     parent, columns = node.value, node.columns
     if isinstance(parent, OnColumns):
-        columns = tuple(i if columns is None else columns[i] for i in parent.columns)
+        columns = tuple(columns[i] if columns and type(i) is int else i for i in parent._places)
     fields = dataclasses.fields(parent) if dataclasses.is_dataclass(parent) else ()
     declared = {f.name: f.metadata["movement"] for f in fields if "movement" in f.metadata}
     for path, value in jax.tree.leaves_with_path(parent, is_leaf=lambda v: v is not parent):
@@ -82,8 +81,3 @@ def moved(origin: Any, step: Any, signed: Any, unit: Any = 1.0) -> Any:
     """A real number moves by units. A scale moves by factors, and so keeps its sign or its zero."""
     xp = library(origin, step)
     return xp.where(signed, origin + unit * step, origin * xp.exp(xp.where(signed, 0.0, step)))
-
-
-def flat(arrays: Sequence[Any]) -> np.ndarray:
-    """One vector. `ravel_pytree` would compile, which takes longer than a small fit."""
-    return np.concatenate([np.zeros(0), *(np.ravel(np.asarray(a, float)) for a in arrays)])

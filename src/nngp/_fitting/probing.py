@@ -11,15 +11,20 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from nngp._compiling import compiled
 from nngp._fitting.leaves import Leaf
+from nngp._kernels.matrices import pairs
 from nngp._model import Movement
-from nngp._numerics.runtime import compiled, precision
+
+ROOT_EPS = np.finfo(float).eps ** 0.5
 
 
-@compiled
 def _gram_and_change(model: Any, change: Any, x: Array, stretch: Array) -> tuple[Array, Array]:
     arrays, rest = eqx.partition(model, eqx.is_inexact_array)
-    gram = lambda arrays, x: eqx.combine(arrays, rest).gp.kernel._matrix(x)  # noqa: E731
+
+    def gram(arrays: Any, x: Array) -> Array:
+        return pairs(eqx.combine(arrays, rest).gp.kernel, x[:, None], x[None])
+
     return jax.jvp(gram, (arrays, x), (eqx.filter(change, eqx.is_inexact_array), stretch * x))
 
 
@@ -30,25 +35,24 @@ def movements(leaves: list[Leaf], tree: Any, input_dim: int) -> list[Movement]:
     if not unknown:
         return found
     # The kernel's own scale is unknown, so the points come in every size.
-    sizes = np.geomspace(precision().eps ** 0.5, precision().eps ** -0.5, 96)[:, None]
-    x = (sizes * np.random.default_rng(0).normal(size=(96, input_dim))).astype(precision().dtype)
+    sizes = np.geomspace(ROOT_EPS, 1 / ROOT_EPS, 96)[:, None]
+    x = sizes * np.random.default_rng(0).normal(size=(96, input_dim))
     values = [leaf.value for leaf in leaves]
 
     def probe(values: list, rates: Any, stretch: float = 0.0) -> list[np.ndarray]:
-        pairs = zip(values, rates, strict=True)
-        change = [v * float(rate) if eqx.is_inexact_array(v) else v for v, rate in pairs]
+        both = zip(values, rates, strict=True)
+        change = [v * float(rate) if eqx.is_inexact_array(v) else v for v, rate in both]
         models = tree.unflatten(values), tree.unflatten(change)
-        results = _gram_and_change(*models, x, np.asarray(stretch, x.dtype))
+        results = compiled(_gram_and_change, *models)(x, np.asarray(stretch))
         return [np.asarray(result, float) for result in results]
 
     gram, by_units = probe(values, [movement.power for movement in found], 1.0)
     by_leaf = [probe(values, np.eye(len(leaves))[i])[1] for i in unknown]
-    with np.errstate(all="ignore"):
-        for i, power in zip(unknown, _powers(gram, by_units, by_leaf), strict=True):
-            negated = np.array(values[i])
-            negated.flat[np.argmax(negated != 0)] *= -1
-            other = probe([*values[:i], negated, *values[i + 1 :]], np.zeros(len(leaves)))[0]
-            found[i] = Movement(power, _is_another_kernel(other, gram))
+    for i, power in zip(unknown, _powers(gram, by_units, by_leaf), strict=True):
+        negated = np.array(values[i])
+        negated.flat[np.argmax(negated != 0)] *= -1
+        other = probe([*values[:i], negated, *values[i + 1 :]], np.zeros(len(leaves)))[0]
+        found[i] = Movement(power, _is_another_kernel(other, gram))
     return found
 
 
@@ -67,7 +71,7 @@ def _is_another_kernel(other: np.ndarray, gram: np.ndarray) -> bool:
     usable = np.isfinite(np.diag(gram)) & (np.diag(gram) > 0)
     other, gram = other[usable][:, usable], gram[usable][:, usable]
     roots = np.sqrt(np.diag(other))
-    correlations, noise = other / np.outer(roots, roots), 10 * precision().eps ** 0.5
+    correlations, noise = other / np.outer(roots, roots), 10 * ROOT_EPS
     if (
         not usable.any()
         or not np.isfinite(correlations).all()

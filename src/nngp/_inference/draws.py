@@ -1,125 +1,148 @@
 """Random functions: their values at given points, and draws that can be called anywhere."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from nngp._inference.spaces import FunctionSpace, Space, for_each_target
-from nngp._inputs.arrays import as_new_points
-from nngp._inputs.errors import check_size, float32_advice, require
-from nngp._inputs.float32 import in_own_precision
+from nngp._compiling import staged
+from nngp._inference.spaces import Solution, moments
+from nngp._inference.trained import Trained
 from nngp._inputs.options import as_count, as_key, as_parameter
 from nngp._kernels.kernel import Kernel
-from nngp._kernels.matrices import entry_cost
-from nngp._model import Model
+from nngp._kernels.matrices import diagonal, matrix
+from nngp._kernels.streaming import features
 from nngp._numerics import linalg
-from nngp._numerics.blocks import BLOCK, map_rows
-from nngp._numerics.padding import by_rows, cut, normals, pad, square_size
-from nngp._numerics.runtime import compiled, is_eager
+from nngp._numerics.loops import BLOCK, map_rows, while_loop
+from nngp._runtime import backend, check_size, float32_advice, on_host, plain, precision, require
 
+LARGEST_JITTER = 2.5e-5  # As a share of the variance: white noise of 0.5% in amplitude.
 AS_A_FUNCTION = (
     "Use fewer points, or a finite-width network, which is a draw that takes any number: "
     "prior.sample(key, width=512, input_dim=d), or posterior.sample_function(key)."
 )
 
 
-def draws_at(
-    key: Array, moments: Callable, model: Any, x: Any, targets: tuple, shape: Any, jitter: Any
-) -> Array:
-    """Gaussian draws, where `moments(model, x)` gives the GP, the shift and the covariance."""
+def in_units(gp: Any, values: Array) -> Array:
+    """From the kernel's units to those of y."""
+    xp = backend()
+    return xp.asarray(gp.mean) + (values if gp.units is None else xp.asarray(gp.units) * values)
+
+
+def normals(key: Array, shape: tuple[int, ...]) -> Any:
+    """`jax.random.normal(key, shape)`, cut from a longer stream so that few sizes are compiled."""
+    by_position = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+    if not (on_host() and by_position and "threefry" in str(jax.random.key_impl(key))):
+        return backend().asarray(jax.random.normal(key, shape))
+    count = math.prod(shape)
+    stream = jax.random.normal(key, (4096 * 2 ** (count // 4096).bit_length(),))
+    return np.asarray(stream)[:count].reshape(shape)
+
+
+def draws_at(key: Array, model: tuple, x: Any, targets: int, shape: Any, jitter: Any) -> Array:
+    """Gaussian draws. `model` is the GP, the points it has seen, and its solutions, if any."""
     shape = tuple(as_count("shape", n, 0) for n in (shape if np.iterable(shape) else [shape]))
     jitter = None if jitter is None else as_parameter("jitter", jitter, "non-negative")
-    check_size(len(x), len(x) * math.prod(targets), AS_A_FUNCTION)
-    check_size(math.prod(shape + targets), len(x), "Take the draws in batches.")
-    x = model[0].kernel._check(x, x)
-    count, noise = len(x), normals(as_key(key), (*shape, *targets, len(x)))
-    if padded := is_eager(key, model, x, jitter):
-        x = pad(x, square_size(count, entry_cost(model[0].kernel)))
-        noise = pad(noise.T, len(x), mode="constant").T
-    draws, finite = _draws(moments, model, x, noise, np.asarray(count), len(targets), jitter)
+    check_size(len(x), len(x), 2 + len(model[2]), AS_A_FUNCTION)
+    check_size(math.prod(shape) * targets, len(x), 3, "Take the draws in batches.")
+    noise = normals(as_key(key), (math.prod(shape), targets, len(x)))
+    draws = _draws(*model, model[0].kernel._check(x, x), noise, jitter)
     return require(
-        cut(draws, *shape, count) if padded else draws,
-        finite,
+        draws.reshape(*shape, len(x), *[targets] * (targets > 1)),
+        backend().isfinite(draws).all(),
         "The covariance matrix is singular to working precision, or not positive definite. "
         "Use fewer points, or pass a larger jitter, which adds white noise." + float32_advice(),
     )
 
 
-@compiled
-def _draws(
-    moments: Callable, model: Any, x: Array, noise: Array, count: Array, several: int, jitter: Any
-) -> tuple[Array, Array]:
-    gp, (shift, covariance) = model[0], moments(*model, x)
+@staged
+def _draws(gp: Any, seen: Any, solutions: list, x: Any, noise: Array, jitter: Any) -> Array:
+    xp, variances = backend(), diagonal(gp.kernel, x)
+    if solutions:
+        shift, covariances = moments(gp.kernel, seen, solutions, x, True)
+    else:
+        shift, covariances = 0.0, matrix(gp.kernel, x)[..., None]
+    parts = []
+    for i, normal in enumerate(xp.split(noise, covariances.shape[-1], axis=1)):
+        factor = _jittered_factor(covariances[..., i], variances, jitter)
+        parts.append(linalg.dot(factor, normal.reshape(-1, len(x)).T).T.reshape(normal.shape))
+    return in_units(gp, shift + xp.concatenate(parts, axis=1).swapaxes(1, 2))
 
-    def draw(noise: Array, covariance: Array) -> Array:
-        return linalg.draw(noise, covariance, gp.kernel._diag(x), count, jitter)
 
-    each = jax.vmap(draw, (-2, 2 if covariance.ndim == 3 else None), -1) if several else draw
-    draws = gp._in_units(shift + each(noise, covariance))
-    return draws, jnp.isfinite(draws).all()
+def _jittered_factor(covariance: Array, variances: Array, jitter: Any) -> Array:
+    """The default jitter is a small share of each point's prior variance, grown until it works."""
+    xp = backend()
+    if jitter is not None:
+        return linalg.cholesky(covariance.copy(), xp.asarray(jitter))
+    size = xp.where(variances > 0, variances, 1.0)
+    # A retry through `where` would have a NaN gradient, so search first and factor after.
+    fixed, fixed_size = (covariance, size) if on_host() else lax.stop_gradient((covariance, size))
+
+    def fails(share: Array) -> Array:
+        factor = linalg.cholesky(fixed.copy(), share * fixed_size)
+        return (share < LARGEST_JITTER) & xp.isnan(factor.diagonal()).any()
+
+    least = xp.asarray(max(len(size), 16) * precision().eps, size.dtype)
+    share = xp.minimum(2 * while_loop(fails, lambda share: 10 * share, least), LARGEST_JITTER)
+    factor = linalg.cholesky(covariance.copy(), share * size)
+    factor *= (variances > 0)[:, None]
+    return factor
 
 
-class FunctionDraw(Model):
+class FunctionDraw(Trained):
     """One function from a posterior, from `Posterior.sample_function`. Call it on any points."""
 
-    gp: Any
     _network: Kernel
-    _weights: Array
     _x: Array | None
-    _coefficients: Array | None
-    _input_dim: int = eqx.field(static=True)
-    _columns: tuple | None = eqx.field(static=True)
+    _weights: Float[Array, "features targets"]
+    _coefficients: Float[Array, "n targets"] | None
 
-    @in_own_precision
+    @plain
     def __call__(self, x: ArrayLike) -> Float[Array, "n ..."]:
         """The function's values. It works under `jit`, `grad` and `vmap`.
 
         :param x: n points, of shape (n,) or (n, d), or a data frame.
         :returns: n values, or with k targets an n x k array.
         """
-        points = self.gp.kernel._check(as_new_points(x, self._input_dim, self._columns), self._x)
-        return by_rows(_values, self, points, self._breadth() * entry_cost(self.gp.kernel))
-
-    def _breadth(self) -> int:
-        return self._network._width() + (0 if self._x is None else len(self._x))
-
-    def _dtype(self) -> Any:
-        return self._weights.dtype
+        values = _values(self, self._new_points(x, self._x))
+        return values if values.shape[1] > 1 else values[:, 0]
 
 
-@compiled
+@staged
 def _values(f: FunctionDraw, x: Array) -> Array:
     def at(rows: Array) -> Array:
-        values = f._network._features(rows) @ f._weights
-        return (
-            values if f._x is None else values + f.gp.kernel._matrix(rows, f._x) @ f._coefficients
-        )
+        values = linalg.dot(features(f._network, rows), f._weights)
+        if f._x is None:
+            return values
+        return values + linalg.dot(matrix(f.gp.kernel, rows, f._x), f._coefficients)
 
-    return f.gp._in_units(map_rows(at, x, BLOCK // f._breadth()))
+    breadth = len(f._weights) + (0 if f._x is None else len(f._x))
+    return in_units(f.gp, map_rows(at, x, 256 * math.ceil(BLOCK / breadth / 256)))
 
 
-@compiled
-def corrected(key: Array, space: Space, network: Kernel, solution: Any, noise: Any) -> tuple:
+@staged
+def corrected(
+    key: Array, network: Kernel, x: Any, solutions: list[Solution], noises: list
+) -> tuple:
     """A draw's output weights, and the coefficients of its correction by the data.
 
     If g is a draw from the prior and ε one of the noise, then g + k_*ᵀK_y⁻¹(y - g(x) - ε) has the
     mean and covariance of (9.4). In weight space we draw the weights from their own posterior.
     """
-    weight_key, noise_key = jax.random.split(key)
-    shape = solution.coefficients.shape
-    if not isinstance(space, FunctionSpace):
-        weights = jax.random.normal(weight_key, shape)
-        shift = lambda s, w: s.coefficients + linalg.backward_solve(s.factor, w)  # noqa: E731
-        return for_each_target(shift, solution, weights), None
-    x, _, mask = space.data
-    weights = jax.random.normal(weight_key, (*shape[:-1], network._rank(x.shape[1]) or 0))
-    seen = map_rows(lambda rows: network._features(rows) @ weights.T, x, BLOCK // network._width())
-    errors = jnp.sqrt(noise) * jax.random.normal(noise_key, shape[::-1]).T
-    correct = lambda s, y: s.coefficients - linalg.solve(s.factor, y * mask)  # noqa: E731
-    return weights.T, for_each_target(correct, solution, seen.T + errors)
+    xp, (weight_key, noise_key) = backend(), jax.random.split(key)
+    means = xp.hstack([solution.coefficients for solution in solutions])
+
+    def solved(solve: Any, columns: Array) -> Array:
+        parts = zip(solutions, xp.split(columns, len(solutions), axis=1), strict=True)
+        return xp.hstack([solve(solution.factor, part) for solution, part in parts])
+
+    if x is None:
+        spread = lambda factor, z: linalg.triangular_solve(factor, z, transposed=True)  # noqa: E731
+        return means + solved(spread, normals(weight_key, means.shape[::-1]).T), None
+    weights = normals(weight_key, (means.shape[1], network._rank(x.shape[1]) or 0)).T
+    prior = map_rows(lambda rows: linalg.dot(features(network, rows), weights), x, 1024)
+    errors = xp.sqrt(xp.stack(noises, axis=1)) * normals(noise_key, means.shape)
+    return weights, means - solved(linalg.solve, prior + errors)

@@ -1,31 +1,41 @@
 """Gaussian processes: drawing from one, and conditioning it on data."""
 
-import dataclasses
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
+import equinox as eqx
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from nngp._inference import training_data
-from nngp._inference.classifier import Classifier, approximate, underconfidence
+from nngp._inference.classification import Classifier, latent_signs, solve_labels
 from nngp._inference.draws import draws_at
-from nngp._inference.posterior import Posterior, padded_noise
-from nngp._inference.spaces import Solved, Space, WeightSpace, regress
-from nngp._inputs.arrays import as_points, column_names
-from nngp._inputs.errors import float32_advice, require
+from nngp._inference.likelihoods import METHODS
+from nngp._inference.regression import Posterior, solve_targets
+from nngp._inference.spaces import WeightSpace, space_for
+from nngp._inference.trained import needs_float64, witness
+from nngp._inputs.arrays import as_labels, as_table, as_targets, gathered
 from nngp._inputs.options import as_noise, as_parameter
+from nngp._inputs.tables import Columns, check_paired
 from nngp._kernels.kernel import Kernel
-from nngp._model import Model, parameter
-from nngp._numerics.runtime import compiled, is_traced, library, on_device
+from nngp._model import Model, copied, parameter, replaced
+from nngp._numerics import linalg
+from nngp._runtime import (
+    backend,
+    check_size,
+    float32_advice,
+    is_plain,
+    plain,
+    precision,
+    require,
+    returned,
+)
 
 
 class GP(Model):
     """A Gaussian process with a constant mean, or several independent ones that share a kernel.
 
     :param kernel: such as `prior.kernel` or `net.kernel`.
-    :param mean: one number, or one for each target.
+    :param mean: one number, or one for each target, or for each of more than two classes.
     :param units: for several targets, the factor by which each one's draws from the kernel are
         multiplied. `fit` learns these.
 
@@ -38,6 +48,8 @@ class GP(Model):
     kernel: Kernel
     mean: Array = parameter(signed=True)
     units: Array | None = parameter()
+    # Those of the frame to whose columns `fit` has shaped a scale.
+    _columns: Columns | None = eqx.field(static=True, init=False, repr=False, default=None)
 
     def __init__(self, kernel: Kernel, mean: ArrayLike = 0.0, *, units: ArrayLike | None = None):
         if not isinstance(kernel, Kernel):
@@ -46,11 +58,13 @@ class GP(Model):
             )
         self.kernel, self.mean = kernel, as_parameter("mean", mean, per="target")
         self.units = None if units is None else as_parameter("units", units, "positive", "target")
+        self._columns = None
         if self._targets() == (1,) or self.mean.shape not in [(), self._targets()]:
             raise ValueError(
                 "mean and units must be one number, or one for each of several targets."
             )
 
+    @plain
     def sample(
         self,
         key: Array,
@@ -68,9 +82,11 @@ class GP(Model):
             just large enough to factorise. If that would be white noise over 0.5%, it is refused.
         :returns: an array of shape (\\*shape, n), or with k targets (\\*shape, n, k).
         """
-        points = as_points("x", x)
-        return draws_at(key, _prior_moments, (self,), points, self._targets(), shape, jitter)
+        gp, points, _ = self._on(x)
+        targets = max(self._targets(), default=1)
+        return draws_at(key, (gp, None, []), gathered(points), targets, shape, jitter)
 
+    @plain
     def condition(self, x: ArrayLike, y: ArrayLike, *, noise_std: ArrayLike) -> Posterior:
         """The posterior given y = f(x) + Gaussian noise.
 
@@ -83,15 +99,12 @@ class GP(Model):
             or (n, k), at the cost of a factorisation for each.
         :returns: a `Posterior`.
         """
-        space, count = training_data.for_regression(self, x, y, noise_std)
-        noise = as_noise(noise_std, (count, *space.data.y.shape[1:]))
-        if noise.ndim == 2 or self.units is not None:
-            training_data.check_factorisations(space, count)
-        found = _regress(self, space, padded_noise(noise, len(space.data.x)))
-        return self._posterior(space, count, noise, column_names(x), found)
+        gp, points, columns, targets = self._with_targets(x, y, noise_std)
+        return gp._condition(points, columns, targets, as_noise(noise_std, *targets.shape))
 
-    def classify(self, x: ArrayLike, labels: Any, *, method: str = "laplace") -> Classifier:
-        """An approximation to the posterior, given class labels. Prefer `method="ep"`.
+    @plain
+    def classify(self, x: ArrayLike, labels: Any, *, method: str = "ep") -> Classifier:
+        """An approximation to the posterior, given class labels.
 
         Two classes share one latent function. With more, each has its own, against the rest. A
         finite network's kernel with more points than units takes time linear in the points.
@@ -99,52 +112,93 @@ class GP(Model):
         :param x: n points, of shape (n,) or (n, d), or a data frame.
         :param labels: n of anything that sorts. They must be known values, not traced ones.
         :param method: "ep" is expectation propagation with a probit likelihood, and is close to
-            the exact posterior. "laplace" has a logistic likelihood and is quicker, but it is often
-            far too unsure (see chapter 10). It warns when that is plain.
+            the exact posterior. "laplace" has a logistic likelihood, and is often far too unsure: see
+            chapter 10.
         :returns: a `Classifier`.
         """
-        return self._classify(x, labels, method, stacklevel=4)  # Equinox adds a frame.
+        gp, points, columns, classes, signs = self._with_labels(x, labels, method)
+        return gp._classify(points, columns, classes, signs, method)
 
-    def _classify(self, x: ArrayLike, labels: Any, method: str, stacklevel: int = 3) -> Classifier:
-        data, classes, index = training_data.for_classification(self, x, labels, method)
-        classifier = _approximate(self, data, is_traced((self, data)))
-        classifier = require(
-            dataclasses.replace(classifier, _classes=classes, _columns=column_names(x)),
-            library(classifier).isfinite(classifier.log_evidence),
-            "The approximation did not converge: the kernel's variance is too large for "
-            "working precision. Lower output_std, or standardise x." + float32_advice(),
+    def _targets(self) -> tuple[int, ...]:
+        return getattr(self.units, "shape", ()) or self.mean.shape
+
+    def _on(self, x: Any) -> tuple["GP", Any, Columns]:
+        """This GP as it applies to a user's points, those points, and their columns."""
+        points, columns = as_table("x", x, self._columns)
+        return copied(replaced(self, kernel=self.kernel._bound(columns))), points, columns
+
+    def _with_targets(self, x: Any, y: Any, noise_std: Any) -> tuple["GP", Any, Columns, Any]:
+        check_paired(x, y=y, noise_std=noise_std)
+        gp, points, columns = self._on(x)
+        targets = as_targets(y, len(points))
+        if self._targets() not in [(), targets.shape[1:]]:
+            raise ValueError(
+                f"The GP's mean or units are for {self._targets()[0]} targets, but y has shape "
+                f"{np.shape(y)}."
+            )
+        return gp, points, columns, gathered(targets) if is_plain() else targets
+
+    def _condition(self, x: Any, columns: Columns, y: Any, noise_std: Any) -> Posterior:
+        space = space_for(self.kernel, x)
+        linear, apart = (
+            isinstance(space, WeightSpace),
+            noise_std.ndim == 2 or self.units is not None,
         )
-        judged = method == "laplace" and not is_traced(classifier)
-        if judged and (complaint := underconfidence(classifier, data.x[: len(index)], index)):
-            warnings.warn(complaint, stacklevel=stacklevel)
-        return classifier
-
-    def _posterior(
-        self, space: Space, count: int, noise: Array, columns: tuple | None, found: Solved
-    ) -> Posterior:
-        (solution, evidence, reliable, _), data = found, space.data
-        static = count, isinstance(space, WeightSpace), data.x.shape[1], columns
+        check_size(space.size, space.size)
+        check_size(
+            space.size, space.size, y.shape[1] if apart else 1, "Take fewer targets at once."
+        )
+        x = self.kernel._check(space.x, None if linear else space.x)
+        solutions, evidence, clearance = solve_targets(self, x, y, noise_std)
+        exacting = needs_float64(clearance, space.size, x, y)
+        trained = self, witness(self.kernel, x), columns, exacting
+        data = x, y, tuple(map(tuple, solutions)), linear
         posterior = require(
-            Posterior(self, noise, evidence, solution, on_device(data), *static),
-            reliable,
+            Posterior(*trained, noise_std, returned(evidence), *data),
+            clearance > linalg.rounding_level(space.size),
             "The kernel matrix plus noise is singular to working precision: points are "
             "duplicated, or too close for this kernel to tell apart. Add noise with a larger "
             "noise_std." + float32_advice(),
         )
         overflow = "The evidence overflows: rescale y and noise_std." + float32_advice()
-        return require(posterior, library(evidence).isfinite(evidence), overflow)
+        return require(posterior, backend().isfinite(evidence), overflow)
 
-    def _targets(self) -> tuple[int, ...]:
-        return getattr(self.units, "shape", ()) or self.mean.shape
+    def _with_labels(self, x: Any, labels: Any, method: str, copies: int = 1) -> tuple:
+        """`copies` is how many matrices the caller will hold for each latent function."""
+        if method not in METHODS:
+            known = " or ".join(f'"{name}"' for name in METHODS)
+            raise ValueError(f"method must be {known}; got {method!r}.")
+        check_paired(x, labels=labels)
+        gp, points, columns = self._on(x)
+        size = space_for(gp.kernel, points).size
+        check_size(len(points), size, 3 + copies * (size == len(points)))
+        classes, index = as_labels(labels, len(points))
+        count = len(classes[0])
+        latents = 1 if count == 2 else count
+        if self.units is not None or self.mean.shape not in [(), (latents,)]:
+            raise ValueError(
+                "A classifier has no units, and one mean, or one for each of more than two classes."
+            )
+        many = f"Each of the {count:,} classes has its own latent function: use fewer."
+        held = size * (3 * len(points) + copies * latents * size) + 8 * latents * len(points)
+        check_size(size, size, -(-held // size**2), many)
+        signs = latent_signs(index, count).astype(precision().dtype)
+        return gp, gathered(points), columns, classes, signs
 
-    def _in_units(self, values: Array) -> Array:
-        """From the kernel's units to those of y."""
-        return self.mean + (values if self.units is None else self.units * values)
-
-
-def _prior_moments(gp: GP, x: Array) -> tuple[Array, Array]:
-    return jnp.zeros(()), gp.kernel._matrix(x)
-
-
-_regress = compiled(regress)
-_approximate = compiled(lambda gp, data, traced: approximate(gp, data, None, traced)[0])
+    def _classify(
+        self, x: Any, columns: Columns, classes: tuple, signs: Any, method: str, sites: Any = None
+    ) -> Classifier:
+        linear = isinstance(space_for(self.kernel, x), WeightSpace)
+        x = self.kernel._check(x, None if linear else x)
+        sites = np.zeros((len(signs), 2, len(x)), signs.dtype) if sites is None else sites
+        solutions, evidence = solve_labels(self, x, signs, method, sites)
+        clearance = min(linalg.clearance(fields[0]) for fields in solutions) if is_plain() else 1
+        exacting = needs_float64(clearance, len(solutions[0][0]), x)
+        trained = self, witness(self.kernel, x), columns, exacting
+        data = None if linear else x, solutions, method, classes
+        return require(
+            Classifier(*trained, returned(evidence), *data),
+            backend().isfinite(evidence),
+            "The approximation did not converge: the kernel's variance is too large for "
+            "working precision. Lower output_std, or standardise x." + float32_advice(),
+        )

@@ -1,7 +1,8 @@
 """Chapter 11: the posterior over all the weights of a finite network."""
 
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,36 +11,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from nngp._compiling import compiled
 from nngp._inference.gp import GP
 from nngp._inference.nuts import mixing, run_chain
-from nngp._inference.posterior import FEWER_POINTS, Prediction
-from nngp._inference.spaces import (
-    Data,
-    FunctionSpace,
-    Space,
-    Use,
-    WeightSpace,
-    in_blocks,
-    in_weight_space,
-    regress,
-)
-from nngp._inputs.arrays import (
-    as_new_points,
-    as_numbers,
-    as_points,
-    as_targets,
-    column_names,
-    one_per_row,
-)
-from nngp._inputs.errors import check_size, refuse_tracing
-from nngp._inputs.float32 import in_own_precision
+from nngp._inference.regression import FEWER_POINTS, Prediction, solve_targets
+from nngp._inference.spaces import WeightSpace, moments, space_for
+from nngp._inputs.arrays import as_numbers, as_points, as_table, gathered, one_per_row
 from nngp._inputs.options import as_count, as_key, as_parameter
+from nngp._inputs.tables import Columns, check_paired
 from nngp._model import Model
 from nngp._networks.finite import FiniteNetwork
 from nngp._networks.prior import NetworkPrior
-from nngp._numerics.runtime import compiled, on_device
-from nngp._numerics.streaming import gathered
 from nngp._progress import progress_bar
+from nngp._runtime import check_size, plain, refuse_tracing
 from nngp._saving import saved_by_name
 
 Position = tuple[Array, Array]  # The hidden layer's weights and biases, unconstrained.
@@ -65,22 +49,26 @@ class HiddenLayer(Model):
     y: Array
     noise_std: Array
 
-    def given(self, position: Position, slope_only: bool = False) -> tuple[Space, Any, Array]:
-        """Regression on this hidden layer's features: the space, the solution and the evidence."""
+    def given(self, position: Position) -> tuple[Callable, Array]:
+        """Regression on this hidden layer's features: `moments(x, full)`, and the log evidence."""
         prior, (weights, normals) = self.template.prior, position
         parameters = self.template.parameters._replace(
             weights=weights, biases=prior._biases_from(normals)
         )
         # The weights here include their shift to ±frequency, so the units need no signs.
         gp = GP(FiniteNetwork(prior, parameters, 0 * self.template._signs).kernel)
-        kind = WeightSpace if in_weight_space(gp.kernel, self.x) else FunctionSpace
-        space = kind(gp.kernel, Data(self.x, self.y, jnp.ones(len(self.x))))
-        return space, *regress(gp, space, self.noise_std, Use(slope_only))[:2]
+        solutions, evidence, _ = solve_targets(gp, self.x, self.y[:, None], self.noise_std)
+        seen = None if isinstance(space_for(gp.kernel, self.x), WeightSpace) else self.x
+
+        def at(x: Array, full: bool) -> list[Array]:
+            return [each[..., 0] for each in moments(gp.kernel, seen, solutions, x, full)]
+
+        return at, evidence
 
     def log_density(self, position: Position) -> Array:
         weights, normals = position
         log_prior = jax.vmap(self.template.prior._log_density)(weights).sum()
-        return log_prior - jnp.sum(normals**2) / 2 + self.given(position, slope_only=True)[2]
+        return log_prior - jnp.sum(normals**2) / 2 + self.given(position)[1]
 
     def start(self, key: Array) -> Position:
         prior, (net_key, bias_key) = self.template.prior, jax.random.split(key)
@@ -95,14 +83,14 @@ class NetworkPosterior(Model):
     diagnostics: Diagnostics  #: How well the chains mixed.
     _model: HiddenLayer
     _positions: Position
-    _columns: tuple | None = eqx.field(static=True)
+    _columns: Columns = eqx.field(static=True)
 
     @property
     def noise_std(self) -> Array:
         """As it was given."""
         return self._model.noise_std
 
-    @in_own_precision
+    @plain
     def predict(self, x: ArrayLike, *, full_covariance: bool = False) -> Prediction:
         """The mean and variance of f. It is a mixture of Gaussians, one for each draw.
 
@@ -110,36 +98,33 @@ class NetworkPosterior(Model):
         :param full_covariance: whether to give the covariances between the points too.
         :returns: a `Prediction`.
         """
-        points = as_new_points(x, self._model.x.shape[1], self._columns)
+        points = as_points("x", x, self._columns)
         if full_covariance:
-            check_size(len(points), len(points), FEWER_POINTS)
-        return _mixture(self._model, self._positions, points, full_covariance)
+            check_size(len(points), len(points), 3, FEWER_POINTS)
+        return compiled(_mixture, self._model, bool(full_covariance))(self._positions, points)
 
-    @in_own_precision
+    @plain
     def predict_by_chain(self, x: ArrayLike) -> list[Prediction]:
         """Each chain's own prediction. Their scatter measures the Monte Carlo error.
 
         :param x: as for `predict`.
         :returns: a `Prediction` for each chain.
         """
-        points = as_new_points(x, self._model.x.shape[1], self._columns)
+        points = as_points("x", x, self._columns)
         chains = zip(*map(np.asarray, self._positions), strict=True)
-        return [_mixture(self._model, (w[None], b[None]), points, False) for w, b in chains]
-
-    def _dtype(self) -> Any:
-        return self._model.x.dtype
+        return [
+            compiled(_mixture, self._model, False)((w[None], b[None]), points) for w, b in chains
+        ]
 
 
 def _flat(positions: Position) -> Position:
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), positions)
 
 
-@compiled
-def _mixture(model: HiddenLayer, positions: Position, x: Array, full: bool) -> Prediction:
+def _mixture(model: HiddenLayer, full: bool, positions: Position, x: Array) -> Prediction:
     def add(state: tuple, position: Position) -> tuple[tuple, None]:
         count, mean, spread = state
-        space, solution, _ = model.given(position)
-        centre, within = space.moments(solution, x, True) if full else in_blocks(space, solution, x)
+        centre, within = model.given(position)[0](x, full)
         # Welford's update of the variance between draws, plus that within each: (11.13).
         gap = centre - mean
         between = (jnp.outer(gap, gap) if full else gap**2) * count / (count + 1)
@@ -151,6 +136,7 @@ def _mixture(model: HiddenLayer, positions: Position, x: Array, full: bool) -> P
     return Prediction(mean, variance, spread / count if full else None)
 
 
+@plain
 def sample_posterior(
     key: Array,
     prior: NetworkPrior,
@@ -197,7 +183,7 @@ def sample_posterior(
         ) from error
     if not isinstance(prior, NetworkPrior):
         raise TypeError(f"prior must be a GaussianNetwork or a PeriodicNetwork; got {type(prior)}.")
-    refuse_tracing("sample_posterior", (key, prior, x, y, noise_std))
+    refuse_tracing("sample_posterior")
     if prior.depth != 1:
         raise ValueError(f"sample_posterior takes one hidden layer; got depth={prior.depth}.")
     chains, draws = as_count("chains", chains, 2), as_count("draws", draws, 8)
@@ -205,18 +191,19 @@ def sample_posterior(
     if not 0 < target_acceptance < 1:
         raise ValueError(f"target_acceptance must be between 0 and 1; got {target_acceptance}.")
     noise = as_parameter("noise_std", noise_std, "positive")
-    key, points = as_key(key), as_points("x", x)
-    targets = gathered(as_targets(one_per_row("y", as_numbers("y", y), len(points)), len(points)))
+    check_paired(x, y=y)
+    key, (points, columns) = as_key(key), as_table("x", x)
+    points, targets = gathered(points), gathered(one_per_row("y", as_numbers("y", y), len(points)))
     template = prior.sample(key, width, points.shape[1])
     GP(template.kernel).condition(points, targets, noise_std=noise)  # Refuses the unsolvable.
-    model = HiddenLayer(template, on_device(points.copy()), on_device(targets.copy()), noise)
+    model = HiddenLayer(template, points, targets, noise)
 
     with progress_bar(progress, "NUTS", chains * (warmup + draws)) as bar:
         settings = model, warmup, draws, target_acceptance, bar.update
         runs = [run_chain(chain_key, *settings) for chain_key in jax.random.split(key, chains)]
-    positions, divergent = on_device(jax.tree.map(lambda *a: np.stack(a), *runs))
+    positions, divergent = jax.tree.map(lambda *a: np.stack(a), *runs)
 
-    values = np.asarray(_probe(model, positions)).reshape(chains, draws, -1)
+    values = np.asarray(compiled(_probe, model)(positions)).reshape(chains, draws, -1)
     values = values[..., np.ptp(values, axis=(0, 1)) > 0]  # As at x = 0, when there is no bias.
     diagnostics = Diagnostics(*mixing(values), int(divergent.sum()))
     r_hat, size, divergences = diagnostics
@@ -224,15 +211,14 @@ def sample_posterior(
         warnings.warn(
             f"The chains mixed poorly: R-hat {r_hat:.2f}, effective sample size {size:.0f}, "
             f"{divergences} divergences. Raise draws, warmup or target_acceptance.",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return NetworkPosterior(diagnostics, model, positions, column_names(x))
+    return NetworkPosterior(diagnostics, model, positions, columns)
 
 
-@compiled
 def _probe(model: HiddenLayer, positions: Position) -> Array:
     """Each draw's mean of f at some of the data, between them, and a little beyond them."""
     data = model.x[np.unique(np.linspace(0, len(model.x) - 1, 16).astype(int))]
     beyond = data + (data - model.x.mean(axis=0)) / 2
     probes = jnp.concatenate([data, (data + jnp.roll(data, 1, axis=0)) / 2, beyond])
-    return lax.map(lambda p: in_blocks(*model.given(p)[:2], probes)[0], _flat(positions))
+    return lax.map(lambda p: model.given(p)[0](probes, False)[0], _flat(positions))

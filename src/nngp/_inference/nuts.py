@@ -11,8 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from nngp._numerics.padding import pad
-from nngp._numerics.runtime import compiled
+from nngp._compiling import compiled
 
 LONGEST_RUN, SECONDS = 64, 0.2  # How the steps are cut into runs has no effect on the draws.
 # The step size adapts throughout the warm-up, and the masses are estimated anew in each window.
@@ -26,10 +25,11 @@ def run_chain(
     from blackjax.adaptation.window_adaptation import build_schedule
 
     stages = np.r_[np.asarray(build_schedule(warmup), int).sum(axis=1), np.full(draws, SAMPLING)]
-    chain, runs, length = _start(key, model, target), [], 1
+    chain, runs, length = compiled(_start, model, target)(key), [], 1
+    run = compiled(_run, model, target)
     while len(stages):
         started, (now, stages) = time.perf_counter(), np.split(stages, [length])
-        chain, steps = _run(model, chain, pad(now, LONGEST_RUN), np.asarray(len(now)), target)
+        chain, steps = run(chain, np.resize(now, LONGEST_RUN), np.asarray(len(now)))
         runs.append(jax.tree.map(lambda a: np.asarray(a)[: len(now)][now == SAMPLING], steps))  # noqa: B023
         tick(len(now))
         fitting = SECONDS * length / (time.perf_counter() - started)
@@ -70,8 +70,7 @@ def _strong(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
 
 
-@compiled
-def _start(key: Array, model: Any, target: float) -> tuple:
+def _start(model: Any, target: float, key: Array) -> tuple:
     import blackjax
 
     key, start_key = jax.random.split(key)
@@ -80,8 +79,7 @@ def _start(key: Array, model: Any, target: float) -> tuple:
     return key, *_strong((state, start_size(1.0), start_mass(ravel_pytree(position)[0].size)))
 
 
-@compiled
-def _run(model: Any, chain: tuple, stages: Array, count: Array, target: float) -> tuple:
+def _run(model: Any, target: float, chain: tuple, stages: Array, count: Array) -> tuple:
     import blackjax
 
     (start_size, update_size, final_size), (_, update_mass, final_mass) = _adapters(target)

@@ -1,181 +1,249 @@
-"""The formulas of `regression` on real data: padded, streamed, and with several targets.
+"""Chapters 9 to 11: a Gaussian prior given Gaussian measurements, in its two forms.
 
-A row of padding has no covariance with the data, a residual of 0 and a noise of variance 1/2π.
-Its density is then 1, so it changes neither the posterior nor the evidence.
+In regression, `residual` is y less the prior's mean, with a column for each target, and `noise`
+holds each point's noise variance. In classification each label is replaced by a *site*,
+exp(νf - Wf²/2), which acts as a measurement of variance 1/W: `root` holds each √W and `pull` each ν.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array
 
-from nngp._inference import regression
-from nngp._inference.regression import Solution
+from nngp._inputs.arrays import gathered
 from nngp._kernels.kernel import Kernel
-from nngp._kernels.matrices import pairs
+from nngp._kernels.matrices import diagonal, matrix, pull_back, weighted_total
+from nngp._kernels.streaming import block_rows, features, normal_equations, pull_back_features
 from nngp._numerics import linalg
-from nngp._numerics.blocks import BLOCK, map_rows, tiled_total
-from nngp._numerics.streaming import gathered, normal_equations
-from nngp._saving import saved_by_name
+from nngp._numerics.linalg import dot
+from nngp._numerics.loops import BLOCK, map_rows
+from nngp._runtime import backend, on_host
 
 
-@saved_by_name
-class Data(NamedTuple):
-    """Training data. `mask` is 1 in its own rows and 0 in padding."""
+class Solution(NamedTuple):
+    """The Cholesky factor of K_y with α, or that of A with the weights' mean v̄.
 
-    x: Array
-    y: Array
-    mask: Array
+    Given sites, the factor in function space is that of B = I + √W K √W.
+    """
 
-
-def in_weight_space(kernel: Kernel, x: Any) -> bool:
-    return len(x) >= (kernel._rank(x.shape[1]) or math.inf)
+    factor: Array
+    coefficients: Array
+    root: Array | None = None
 
 
-class Solved(NamedTuple):
-    solution: Any
-    log_evidence: Any
-    reliable: Any
-    floor: Any  # The variance that was added to the noise.
+class Marginals(NamedTuple):
+    """The prior times all the sites, at the training points. Its mean is Kα."""
+
+    solution: Solution
+    alpha: Array
+    mean: Array
+    variance: Array
 
 
-class Use(NamedTuple):
-    """What a caller wants of a solve, beyond the plain posterior."""
+class Slope(NamedTuple):
+    """The log evidence has the derivative ½ (left rightᵀ - count K_y⁻¹) in K_y: (9.8).
 
-    slope_only: bool = False  # Only the evidence's first derivative, which compiles faster.
-    floored: bool = False  # Noiseless data drive a learned noise to 0: keep it clear of rounding.
+    In regression `left` and `right` are α, which has a column for each of `count` targets.
+    """
 
-
-class FunctionSpace(NamedTuple):
-    kernel: Kernel
-    data: Data
-
-    def solve(self, residual: Array, noise: Array, use: Use) -> Solved:
-        model, mask = (self.kernel, self.data.x), self.data.mask
-        held = _constants if use.slope_only else lambda *arguments: arguments
-        (kernel, x), held_residual, held_noise = held(model, residual, noise)
-        gram, shares, floor = kernel._matrix(x) * mask[:, None] * mask, None, 0.0
-        if use.floored:  # A share of the largest variance.
-            variances = linalg.diagonal(gram)
-            shares = 4 * linalg.rounding_level(len(x)) * (jnp.arange(len(x)) == variances.argmax())
-            floor = shares @ variances  # type: ignore[assignment]
-        solution = regression.given_gram(gram, held_residual, held_noise + floor * mask)
-        evidence = _log_evidence(model, residual, noise, (solution, mask, shares))
-        return Solved(solution, evidence, linalg.is_reliable(solution.factor), floor)
-
-    def moments(self, solution: Solution, x: Array, full: bool) -> tuple[Array, Array]:
-        cross = self.kernel._matrix(x, self.data.x) * self.data.mask
-        prior = self.kernel._matrix(x) if full else self.kernel._diag(x)
-        return regression.moments(solution, cross, prior, full)
-
-    def left_out(self, solution: Solution, residual: Array, noise: Array) -> tuple[Array, Array]:
-        return regression.left_out(solution, residual, noise)
+    left: Array
+    right: Array
+    count: int  # type: ignore[assignment]
+    inverse: Array  # Of the matrix that was factorised.
+    root: Array | None  # Where that matrix is not K_y itself.
 
 
-class WeightSpace(NamedTuple):
-    kernel: Kernel
-    data: Any  # None where only predictions are wanted, which do not depend on its size.
+class FunctionSpace:
+    """K is given, and K_y is K with the noise on its diagonal."""
 
-    def solve(self, residual: Array, noise: Array, use: Use) -> Solved:
-        x, _, mask = self.data
-        rank = self.kernel._rank(x.shape[1]) or 0
-        floor: Any = 0.0
-        if use.floored:  # ΦᵀΦ grows with the number of points.
-            share = 4 * linalg.rounding_level(rank) * jnp.sum(mask) / rank
-            floor = share * jnp.max(self.kernel._diag(gathered(x)))
-        noise += floor * mask
-        weights = mask * lax.rsqrt(noise)
-        gram, projection = normal_equations(self.kernel._features, rank, x, residual, weights)
-        solution = regression.given_features(gram, projection)
-        evidence = regression.feature_evidence(solution, projection, residual, noise)
-        # K + σ²I has σ² for an eigenvalue, so it is singular if σ² is lost in rounding.
-        regular = linalg.rounding_level(rank) * jnp.trace(gram) < jnp.sum(mask)
-        return Solved(solution, evidence, regular & linalg.is_reliable(solution.factor), floor)
+    def __init__(self, kernel: Kernel, x: Any):
+        self.kernel, self.x, self.size = kernel, gathered(x), len(x)
 
-    def moments(self, solution: Solution, x: Array, full: bool) -> tuple[Array, Array]:
-        return regression.feature_moments(solution, self.kernel._features(x), full)
+    def regress(self, residual: Array, noise: Array) -> tuple[Solution, Array, Array]:
+        """The solution, the log evidence, and how far K_y is from singular."""
+        residual = gathered(residual)
+        factor = linalg.cholesky(matrix(self.kernel, self.x), noise)  # (9.1)
+        solution = Solution(factor, linalg.solve(factor, residual))
+        evidence = _log_evidence if on_host() else _log_evidence_with_slopes
+        model = self.kernel, self.x
+        return solution, evidence(model, residual, noise, solution), linalg.clearance(factor)
 
-    def left_out(self, solution: Solution, residual: Array, noise: Array) -> tuple[Array, Array]:
-        mean, variance = in_blocks(self, solution, gathered(self.data.x))
-        return regression.feature_left_out(mean, variance, gathered(residual), noise)
+    def moments(self, solutions: list[Solution], x: Array, full: bool) -> list[tuple]:
+        """(9.4) and (10.1), where each row of `cross` is a k_*, and `prior` holds the k_**."""
+        cross = matrix(self.kernel, x, self.x)
+        prior = matrix(self.kernel, x) if full else diagonal(self.kernel, x)
+        return [
+            (dot(cross, alpha), prior - linalg.quadratic_form(factor, _scaled(cross, root), full))
+            for factor, alpha, root in solutions
+        ]
+
+    def invert(self, solution: Solution, residual: Array, noise: Array) -> tuple[Slope, Array]:
+        """α and K_y⁻¹, and the diagonal of K_y⁻¹."""
+        alpha, inverse = solution.coefficients, linalg.inverse(solution.factor)
+        return Slope(alpha, alpha, alpha.shape[1], inverse, None), inverse.diagonal().copy()
+
+    def gradient(self, slopes: Any, on_diagonal: np.ndarray, free: tuple) -> np.ndarray:
+        """In the kernel's `free` leaves, from the derivatives in K, and any more on its diagonal."""
+        total = evidence_slopes(slopes[0])
+        for slope in slopes[1:]:
+            total += evidence_slopes(slope)
+        total = np.require(total, requirements="W")
+        total.flat[:: self.size + 1] += on_diagonal
+        return pull_back(self.kernel, free, self.x, total)
+
+    # Sites are updated many times, so the rest holds K.
+
+    def hold(self) -> Array:
+        """Keep K, and give its diagonal."""
+        self.gram = matrix(self.kernel, self.x)
+        return self.gram.diagonal()
+
+    def given_sites(self, root: Array, pull: Array) -> Marginals:
+        scaled = self.gram * root
+        factor = linalg.cholesky(root[:, None] * scaled, 1.0)
+        alpha = self.shrink(factor, root, pull)
+        variance = self.gram.diagonal() - linalg.quadratic_form(factor, scaled)  # (10.1)
+        solution = Solution(factor, alpha[:, None], root)
+        return Marginals(solution, alpha, dot(self.gram, alpha), variance)
+
+    def shrink(self, factor: Array, root: Array, vector: Array) -> Array:
+        """(I + WK)⁻¹ vector."""
+        return vector - root * linalg.solve(factor, root * dot(self.gram, vector))  # (10.22)
+
+
+def _scaled(rows: Array, root: Array | None) -> Array:
+    return rows if root is None else rows * root
+
+
+def _log_evidence(model: tuple, residual: Array, noise: Array, solution: Solution) -> Array:
+    n, targets = residual.shape
+    misfit, volume = (residual * solution.coefficients).sum(), linalg.log_determinant(solution[0])
+    return -(misfit + targets * (volume + n * math.log(2 * math.pi))) / 2  # (9.5)
+
+
+def evidence_slopes(slope: Slope) -> Array:
+    """The derivative of the log evidence in each entry of K_y. It takes the inverse's place."""
+    left, right, count, inverse, root = slope
+    inverse = inverse if root is None else root[:, None] * inverse * root
+    return linalg.add_product(inverse, -count / 2, left / 2, right)  # (9.8)
+
+
+_log_evidence_with_slopes = eqx.filter_custom_jvp(_log_evidence)
+
+
+@_log_evidence_with_slopes.def_jvp
+def _log_evidence_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # (9.8) spares autodiff a pass through the factorisation. The solution remains a
+    # differentiable argument, so second derivatives are right too.
+    (model, residual, noise, solution), (d_model, d_residual, d_noise, _) = primals, tangents
+    slopes = evidence_slopes(FunctionSpace(*model).invert(solution, residual, noise)[0])
+    change = jnp.zeros((), slopes.dtype)
+    if jax.tree.leaves(d_model):
+        change += eqx.filter_jvp(lambda k, x: weighted_total(k, x, slopes), model, d_model)[1]
+    if d_residual is not None:
+        change -= jnp.sum(solution.coefficients * d_residual)
+    if d_noise is not None:
+        change += slopes.diagonal() @ d_noise
+    return _log_evidence_with_slopes(*primals), change
+
+
+class WeightSpace:
+    """K = ΦΦᵀ, so f = Φv. The precision of v is A = I + ΦᵀWΦ, where W is 1/σ² in regression."""
+
+    def __init__(self, kernel: Kernel, x: Any):
+        self.kernel, self.x = kernel, x
+        self.size = x is not None and kernel._rank(x.shape[1])
+
+    def regress(self, residual: Array, noise: Array) -> tuple[Solution, Array, Array]:
+        xp, (n, targets) = backend(), residual.shape
+        gram, projection = normal_equations(self.kernel, self.x, residual, noise**-0.5)
+        room = n / xp.trace(gram)  # K + σ²I has σ² for an eigenvalue, which rounding must not hide.
+        factor = linalg.cholesky(gram, 1.0)
+        solution = Solution(factor, linalg.solve(factor, projection))  # (11.2)
+        # (11.11): the evidence of noise alone, and what the features add to it.
+        alone = -xp.sum(residual**2 / noise[:, None] + xp.log(2 * math.pi * noise[:, None]))
+        added = xp.sum(projection * solution[1]) - targets * linalg.log_determinant(factor)
+        return solution, (alone + added) / 2, xp.minimum(room, linalg.clearance(factor))
+
+    def moments(self, solutions: list[Solution], x: Array, full: bool) -> list[tuple]:
+        phi = features(self.kernel, x)
+        return [
+            (dot(phi, v), linalg.quadratic_form(L, phi, full)) for L, v, _ in solutions
+        ]  # (11.3)
+
+    def invert(self, solution: Solution, residual: Array, noise: Array) -> tuple[Slope, Array]:
+        """K_y⁻¹ = W - WΦA⁻¹ΦᵀW is never formed."""
+        at = lambda rows: self.moments([solution], rows, False)[0]  # noqa: E731
+        mean, variance = map_rows(at, gathered(self.x), block_rows(self.kernel, self.x))
+        alpha, inverse = (gathered(residual) - mean) / noise[:, None], linalg.inverse(solution[0])
+        return Slope(alpha, alpha, alpha.shape[1], inverse, noise**-0.5), (
+            1 - variance / noise
+        ) / noise
+
+    def gradient(self, slopes: Any, on_diagonal: np.ndarray, free: tuple) -> np.ndarray:
+        """The derivative in Φ is twice that in K, times Φ. And K_y⁻¹Φ = WΦA⁻¹."""
+        x, slopes = gathered(self.x), jax.tree.map(np.asarray, slopes)
+        left, right = (np.hstack([slope[i] for slope in slopes]) for i in (0, 1))
+        projected = np.zeros((right.shape[1], self.size))
+        for start in range(0, len(x), length := block_rows(self.kernel, x)):
+            rows = slice(start, start + length)
+            projected += dot(right[rows].T, features(self.kernel, x[rows]))
+        inverses = [np.tril(s.inverse) + np.tril(s.inverse, -1).T for s in slopes]
+
+        def in_features(phi: Array, rows: slice) -> Array:
+            total = dot(left[rows], projected) + 2 * on_diagonal[rows, None] * phi
+            for slope, inverse in zip(slopes, inverses, strict=True):
+                total -= slope.count * slope.root[rows, None] ** 2 * dot(phi, inverse)
+            return total
+
+        return pull_back_features(self.kernel, free, x, in_features)
+
+    def hold(self) -> Array:
+        """Keep Φ, and give the diagonal of K."""
+        self.phi = features(self.kernel, self.x)
+        return backend().einsum("ij,ij->i", self.phi, self.phi)
+
+    def given_sites(self, root: Array, pull: Array) -> Marginals:
+        across = (self.phi * root[:, None]).T
+        gram = linalg.add_product(backend().zeros((self.size,) * 2), 0.0, across, across)
+        del across
+        factor = linalg.cholesky(gram, 1.0)
+        weights = linalg.solve(factor, dot(pull, self.phi))
+        mean, variance = dot(self.phi, weights), linalg.quadratic_form(factor, self.phi)  # (11.3)
+        return Marginals(
+            Solution(factor, weights[:, None], root), pull - root**2 * mean, mean, variance
+        )
+
+    def shrink(self, factor: Array, root: Array, vector: Array) -> Array:
+        return vector - root**2 * dot(self.phi, linalg.solve(factor, dot(vector, self.phi)))
 
 
 Space = FunctionSpace | WeightSpace
 
 
-def in_blocks(space: Space, solution: Solution, x: Array) -> tuple[Array, Array]:
-    """The means and variances, in memory that is linear in `x`."""
-    rows = BLOCK // (len(solution.factor) + space.kernel._width())
-    return map_rows(lambda block: space.moments(solution, block, False), x, rows)
+def space_for(kernel: Kernel, x: Any) -> Space:
+    """The smaller of the two. A kernel has a weight space if it has finitely many features."""
+    smaller = len(x) >= (kernel._rank(x.shape[1]) or math.inf)
+    return (WeightSpace if smaller else FunctionSpace)(kernel, x)
 
 
-def _constants(*trees: Any) -> Any:
-    arrays, rest = eqx.partition(trees, eqx.is_array)
-    return eqx.combine(lax.stop_gradient(arrays), rest)
+def moments(kernel: Kernel, seen: Any, solutions: list[Solution], x: Any, full: bool) -> tuple:
+    """The means and the variances, or `full` covariances, with a last axis for the solutions.
 
-
-@eqx.filter_custom_jvp
-def _log_evidence(model: tuple, residual: Array, noise: Array, known: tuple) -> Array:
-    return regression.log_evidence(known[0], residual)
-
-
-@_log_evidence.def_jvp
-def _log_evidence_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # (9.8) spares autodiff a pass through the factorisation. The solution remains a
-    # differentiable argument, so second derivatives are right too, unless `slope_only` holds it.
-    (model, _, _, (solution, mask, shares)), (d_model, d_residual, d_noise, _) = primals, tangents
-    slopes = regression.evidence_slopes(solution) * mask
-    by_noise, change = linalg.diagonal(slopes), jnp.zeros((), slopes.dtype)
-    if shares is not None:  # The floor moves with one entry of K.
-        slopes += jnp.eye(len(mask)) * shares * by_noise.sum()
-    if jax.tree.leaves(d_model):
-        longest = 8 * BLOCK // (1 + model[0]._width())
-        total = lambda k, x: tiled_total(partial(pairs, k), x, slopes, longest)  # noqa: E731
-        change += eqx.filter_jvp(total, model, d_model)[1]
-    if d_residual is not None:
-        change -= solution.coefficients @ d_residual
-    if d_noise is not None:
-        change += by_noise @ d_noise
-    return _log_evidence(*primals), change
-
-
-def standardised(gp: Any, data: Data, noise_std: Array) -> tuple[Array, Array]:
-    """The residuals and noise variances in the kernel's units, with one row for each target.
-
-    Targets that share their noise share one row of it, and so one factorisation.
+    `seen` holds the training points, or is None in weight space, which needs none.
     """
-    residual, noise = data.y - gp.mean, noise_std
-    if data.y.ndim == 2:
-        noise = noise.reshape(-1, 1) if noise.ndim < 2 else noise
-    if gp.units is not None:
-        residual, noise = residual / gp.units, noise / gp.units
-    noise = noise.T[0] if noise.shape[1:] == (1,) else noise.T
-    real = data.mask > 0
-    return residual.T * data.mask, jnp.where(real, noise**2, 1 / (2 * math.pi))
+    xp, space = (
+        backend(),
+        WeightSpace(kernel, None) if seen is None else FunctionSpace(kernel, seen),
+    )
 
+    def at(rows: Array) -> tuple[Array, Array]:
+        means, spreads = zip(*space.moments(solutions, rows, full), strict=True)
+        return xp.concatenate(means, axis=-1), xp.stack(spreads, axis=-1)
 
-def regress(gp: Any, space: Space, noise_std: Array, use: Use = Use()) -> Solved:  # noqa: B008
-    residual, noise = standardised(gp, space.data, noise_std)
-    solve: Any = partial(space.solve, use=use)
-    if residual.ndim == 2:
-        own: Any = 0 if noise.ndim == 2 else None
-        solve = jax.vmap(solve, (0, own), Solved(Solution(own, 0), 0, 0, None))  # type: ignore
-    solution, evidence, reliable, floor = solve(residual, noise)
-    if gp.units is not None:
-        evidence -= jnp.sum(space.data.mask) * jnp.log(gp.units)
-    return Solved(solution, jnp.sum(evidence), jnp.all(reliable), floor)
-
-
-def for_each_target(function: Callable, solution: Solution, *rows: Array) -> Any:
-    """`function(solution, *rows)` for one target, or for several with their axis last."""
-    if solution.coefficients.ndim == 1:
-        return function(solution, *rows)
-    own = 0 if solution.factor.ndim == 3 else None
-    axes = [0 if row.ndim == 2 else None for row in rows]
-    return jax.vmap(function, (Solution(own, 0), *axes), -1)(solution, *rows)  # type: ignore
+    rows = BLOCK // (len(solutions[0].factor) + kernel._cost()[1])
+    return at(x) if full else map_rows(at, x, max(rows // 256, 1) * 256)

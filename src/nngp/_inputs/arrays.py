@@ -1,112 +1,91 @@
-"""Points and targets. They stay in NumPy, to be padded, unless they are traced or sharded."""
+"""Points, targets and labels, checked and copied. They are NumPy's, unless traced or sharded."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nngp._inputs.errors import require
-from nngp._inputs.float32 import check_survival, warn_if_collapsed
-from nngp._numerics.runtime import is_traced, library, precision
-from nngp._numerics.streaming import gathered, is_sharded
+from nngp._inputs import tables
+from nngp._inputs.tables import NUMBERS, Columns
+from nngp._runtime import USE_FLOAT64, is_traced, library, precision, require
+
+
+def is_sharded(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not is_traced(array) and len(array.devices()) > 1
+
+
+def gathered(array: Any) -> Any:
+    """Whole on every device. JAX will not gather over explicit mesh axes by itself."""
+    if not is_traced(array):
+        return np.asarray(array)
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array
+    return jax.sharding.reshard(array, jax.NamedSharding(sharding.mesh, jax.P()))
+
+
+def _read(name: str, value: Any, wanted: list | None = None) -> tuple[Any, Columns]:
+    if not (is_traced(value) or (is_sharded(value) and value.dtype.kind == "f")):
+        return tables.read(name, value, wanted)
+    array = jnp.asarray(value)
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
+    columns = ((None, NUMBERS),) * (array.shape[1] if array.ndim > 1 else 1)
+    return array if array.dtype == precision().dtype else array.astype(float), columns
 
 
 def as_numbers(name: str, value: Any) -> Any:
-    """Floats: in NumPy at full precision, unless they are traced or sharded."""
-    if is_traced(value) or (is_sharded(value) and value.dtype.kind not in "iu"):
-        array: Any = jnp.asarray(value)
-    else:
-        try:
-            array = np.ma.asarray(value) if np.ma.isMA(value) else np.asarray(value)
-            if array.dtype.kind == "O" and hasattr(value, "isna"):  # pandas' NA is not a float.
-                array = np.where(value.isna(), np.nan, array)
-            real = array.dtype.kind in "biufO" or jnp.issubdtype(array.dtype, jnp.floating)
-            floats = array.astype(float, copy=False) if real else None
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-        if floats is not None:
-            huge = array.dtype.kind in "iu" and np.any(abs(floats) >= 2**53)
-            if huge and len(np.unique(floats)) < len(np.unique(array)):
-                raise ValueError(f"{name} has integers too large to tell apart. Centre it.")
-            if array.dtype == np.float32 and array.ndim and array.size:
-                warn_if_collapsed(name, np.asarray(array).reshape(len(array), -1))
-            return np.ma.filled(floats, np.nan)
-    if array.dtype.kind in "cmMSUTV":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
-    return array if array.dtype == precision().dtype else array.astype(float)
+    array, columns = _read(name, value)
+    if other := {kind for _, kind in columns} - {NUMBERS}:
+        raise ValueError(f"{name} must hold real numbers, not {other.pop()}. Convert it first.")
+    return array
 
 
-def _finite_rows(name: str, array: Any) -> Any:
-    if len(array) == 0 or array.shape[1] == 0:
-        raise ValueError(f"{name} is empty: it has shape {array.shape}.")
-    finite = library(array).isfinite(array).all(axis=1)
-    array = require(
-        array,
-        finite.all(),
-        f"{name} contains NaN or inf",
-        lambda: f", first in row {finite.argmin()}. Drop or fill such rows.",
-    )
-    if not isinstance(array, np.ndarray):
-        return jnp.asarray(array, float)
-    if precision().bits == 32:
-        check_survival(name, array)
-    # A data frame is stored by columns, and NumPy would then add it up in another order.
-    return array.astype(precision().dtype, order="C", copy=False)
+def as_table(name: str, value: Any, expected: Columns | None = None) -> tuple[Any, Columns]:
+    """Points of shape (n, d), still on their devices, and their columns.
 
-
-def as_points(name: str, value: Any, features: int | None = None) -> Any:
-    """Rows of inputs, of shape (n, d). A flat array is n points in one dimension."""
-    return gathered(as_sharded_points(name, value, features))
-
-
-def as_sharded_points(name: str, value: Any, features: int | None = None) -> Any:
-    """`as_points`, with the rows left on their devices."""
-    array = as_numbers(name, value)
+    A flat array is n points in one dimension. A frame gives the `expected` columns by name.
+    """
+    named = expected and expected[0][0] is not None
+    array, columns = _read(name, value, [column for column, _ in expected or ()] if named else None)
     if array.ndim > 2:
         raise ValueError(
             f"{name} must have shape (n,) or (n, d); it has shape {array.shape}. Give each example "
             f"one row: {name}.reshape(len({name}), -1)."
         )
     array = array if array.ndim == 2 else array.reshape(-1, 1)
-    if features not in (None, array.shape[1]):
+    if expected and len(expected) != array.shape[1]:
         raise ValueError(
-            f"{name} has {array.shape[1]} feature(s), but {features} are expected. "
+            f"{name} has {array.shape[1]} feature(s), but {len(expected)} are expected. "
             "Give one row per point: a flat array means n points with 1 feature."
         )
-    return _finite_rows(name, array)
+    if expected and not is_traced(array):  # Under `grad`, a date can only be a number of days.
+        tables.check_kinds(name, columns, expected)
+    return _finite_rows(name, array, columns), expected if named else columns  # type: ignore
 
 
-def as_new_points(x: Any, features: int, columns: tuple | None) -> Any:
-    """Points for a model that was trained on these features, with these names."""
-    return as_points("x", in_order(x, columns), features)
+def as_points(name: str, value: Any, expected: Columns | int | None = None) -> Any:
+    """The points of `as_table`, gathered. A number of features stands for any such columns."""
+    if isinstance(expected, int):
+        points = as_points(name, value)
+        return points if points.shape[1] == expected else as_table(name, points, unnamed(expected))
+    return gathered(as_table(name, value, expected)[0])
 
 
-def as_two_sets(x: Any, y: Any) -> tuple[Any, Any]:
-    """Two sets of points that are about to be compared with each other."""
-    first = as_points("x", x)
-    y = in_order(y, column_names(x))
-    second = as_points("y", y, first.shape[1])
-    if precision().bits == 32 and not is_traced((x, y)):
-        rows = [np.reshape(as_numbers("x", z), (-1, first.shape[1])) for z in (x, y)]
-        check_survival("x and y", np.concatenate(rows))
-    return first, second
-
-
-def as_one_row(point: Any) -> Any:
-    point = library(point).asarray(point)
-    if point.ndim > 1:
-        raise ValueError(f"evaluate takes single points of shape (d,), not {point.shape}.")
-    return point.reshape(1, -1)
+def unnamed(count: int) -> Columns:
+    return ((None, NUMBERS),) * count
 
 
 def as_targets(value: Any, rows: int) -> Any:
-    """One target, of shape (n,), or several, of shape (n, k)."""
+    """Of shape (n, k), even for one target."""
     array = as_numbers("y", value)
     if array.ndim != 2 or array.shape[1] == 1:
-        return _finite_rows("y", one_per_row("y", array, rows)[:, None])[:, 0]
+        array = one_per_row("y", array, rows)[:, None]
     if len(array) != rows:
         raise ValueError(f"y has shape {array.shape}, but x has {rows} point(s): one row for each.")
-    return _finite_rows("y", array)
+    names = getattr(tables.as_frame(value), "columns", [None] * array.shape[1])
+    return _finite_rows("y", array, tuple((name, NUMBERS) for name in names))
 
 
 def one_per_row(name: str, array: Any, rows: int) -> Any:
@@ -117,15 +96,89 @@ def one_per_row(name: str, array: Any, rows: int) -> Any:
     return array.reshape(rows)
 
 
-def column_names(frame: Any) -> tuple | None:
-    return tuple(frame.columns) if hasattr(frame, "columns") else None
+def _finite_rows(name: str, array: Any, columns: Columns) -> Any:
+    if len(array) == 0 or array.shape[1] == 0:
+        raise ValueError(f"{name} is empty: it has shape {array.shape}.")
+    finite = (np if isinstance(array, np.ndarray) else jnp).isfinite(array)
+
+    def place() -> str:
+        row, i = np.argwhere(~np.asarray(finite))[0]
+        column = columns[i][0] if columns[i][0] is not None else int(i)
+        where = f" of column {column!r}" if columns != unnamed(1) else ""
+        return f", first in row {row}{where}. Drop or fill such rows."
+
+    array = require(array, finite.all(), f"{name} contains NaN or inf", place)
+    if not isinstance(array, np.ndarray):
+        return jnp.array(array, float)  # A copy, since JAX may share a NumPy argument's memory.
+    if precision().bits == 32:
+        require_survival(name, array)
+    return array.astype(precision().dtype, copy=False)
 
 
-def in_order(frame: Any, expected: tuple | None) -> Any:
-    """A data frame with its columns in the expected order. Arrays go by position."""
-    found = column_names(frame)
-    if found is None or expected is None or found == expected or len(found) != len(expected):
-        return frame
-    if set(found) != set(expected):
-        raise ValueError(f"The columns are {list(found)}, but {list(expected)} are expected.")
-    return frame[list(expected)]
+def lost_in_float32(array: np.ndarray) -> np.ndarray | None:
+    """A column whose variation would be lost beside its offset, if there is one."""
+    low, high = array.min(axis=0), array.max(axis=0)
+    size, spread = np.maximum(-low, high), high - low
+    for i in np.flatnonzero((size > 16 * spread) & (spread > 1e-12 * size) | (size > 3e38)):
+        rounded = array[:, i].astype(np.float32)
+        error = np.abs(rounded - array[:, i]).max() / spread[i]
+        merged = len(np.unique(rounded)) < len(np.unique(array[:, i]))
+        if not error <= 1e-3 or (error > 1e-6 and merged):
+            return array[:, i]
+    return None
+
+
+def require_survival(name: str, array: np.ndarray) -> None:
+    if (column := lost_in_float32(array)) is not None:
+        raise ValueError(
+            f"{name} does not survive rounding to float32, which JAX is set to use under jit, grad "
+            f"and vmap: it has values near {np.abs(column).max():.3g} that span "
+            f"{np.ptp(column):.3g}. Centre and scale it, or {USE_FLOAT64}."
+        )
+
+
+def as_two_sets(x: Any, y: Any) -> tuple[Any, Any, Columns]:
+    """Two sets of points that are about to be compared with each other, and their columns."""
+    first, columns = as_table("x", x)
+    traced = is_traced((x, y))
+    second = as_points("y", y, first.shape[1] if is_traced(x) else columns)
+    if precision().bits == 32 and not traced:
+        names = [column for column, _ in columns if column is not None]
+        rows = [np.reshape(_read("x", z, names)[0], (-1, len(columns))) for z in (x, y)]
+        require_survival("x and y", np.concatenate(rows))
+    return gathered(first), second, columns
+
+
+def as_one_row(point: Any) -> Any:
+    point = library(point).asarray(point)
+    if point.ndim > 1:
+        raise ValueError(f"evaluate takes single points of shape (d,), not {point.shape}.")
+    return point.reshape(1, -1)
+
+
+def as_labels(labels: Any, rows: int) -> tuple[tuple, np.ndarray]:
+    """The classes with their type, and each label's position among them."""
+    if is_traced(labels):
+        raise ValueError("labels decide the number of classes: close over them, outside jit.")
+    values = np.asarray(labels.tolist() if np.ma.isMA(labels) else labels)  # None where masked.
+    if values.dtype.kind in "SU":  # Beside strings, NumPy would turn a NaN into the class "nan".
+        values = np.asarray(labels, dtype=object)
+    values = one_per_row("labels", values, rows)
+    if values.dtype.kind in "biufmM":
+        missing = ~np.isfinite(values)
+    else:
+        missing = np.array([tables.is_missing(v) or v in (np.inf, -np.inf) for v in values])
+    if missing.any():
+        raise ValueError(
+            f"labels has a missing, NaN or inf value, first in row {missing.argmax()}."
+        )
+    try:
+        classes, index = np.unique(values, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"labels must be of one kind, so that they sort: {error}") from None
+    classes = np.array(list(classes))
+    if len(classes) < 2:
+        raise ValueError(f"labels has only one class, {classes[0]}; at least two are needed.")
+    if classes.dtype.kind == "f" and np.any(classes % 1):
+        raise ValueError("labels are continuous, not classes. For regression, use condition.")
+    return (tuple(classes.tolist()), classes.dtype), index

@@ -8,12 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from nngp._inputs.arrays import as_numbers
-from nngp._inputs.errors import require
-from nngp._numerics.runtime import is_traced, library, precision
+from nngp._runtime import is_traced, library, precision, require, returned
+
+# A scale that the user left out. It is 1 like any other, but `fit` knows this very object.
+UNSET = np.float64(1.0)
 
 
-def as_parameter(name: str, value: Any, sign: str = "", per: str = "") -> jax.Array:
+def as_parameter(name: str, value: Any, sign: str = "", per: str = "") -> Any:
     """One number or, if `per` names something such as "input", one for each of those."""
+    if value is UNSET:
+        return value
     array = as_numbers(name, value)
     if array.ndim > bool(per) or array.size == 0:
         wanted = "one number" + (per and f", or one per {per}")
@@ -21,17 +25,25 @@ def as_parameter(name: str, value: Any, sign: str = "", per: str = "") -> jax.Ar
     return _within_limits(name, array, sign)
 
 
-def as_noise(value: Any, targets: tuple[int, ...]) -> jax.Array:
-    """`noise_std` for targets of this shape: (), (n,), or with several targets (1, k) or (n, k)."""
+def as_setting(name: str, value: Any) -> float:
+    """One positive number that decides what is compiled."""
+    if is_traced(value):
+        raise ValueError(f"{name} is static: give a number, not a value traced by jit or grad.")
+    as_parameter(name, value, "positive")
+    return float(value)
+
+
+def as_noise(value: Any, points: int, targets: int) -> Any:
+    """`noise_std`, of shape () or (n,), or with several targets (1, k) or (n, k)."""
     array = as_numbers("noise_std", value)
-    array = array[:, 0] if array.shape == (targets[0], 1) else array
-    one_row = [(1, count) for count in targets[1:]]
-    if array.shape not in [(), targets[:1], targets, *one_row]:
-        per_target = "".join(f", or one per target in shape {shape}" for shape in one_row)
+    array = array[:, 0] if array.shape == (points, 1) else array
+    if array.shape not in [(), (points,), (points, targets), (1, targets)]:
+        per_target = f", or one per target in shape {(1, targets)}" * (targets > 1)
         raise ValueError(
-            f"noise_std must be one number, or one for each of the {targets[0]} point(s)"
+            f"noise_std must be one number, or one for each of the {points} point(s)"
             f"{per_target}; it has shape {array.shape}."
         )
+    array = array[0, 0] if array.shape == (1, 1) else array
     return _within_limits("noise_std", array, "non-negative")
 
 
@@ -49,9 +61,7 @@ def _within_limits(name: str, array: Any, sign: str) -> jax.Array:
         return f"; got {values[row]} in row {row}."
 
     array = require(seen, ok.all(), f"{name} must be finite{sign and ' and ' + sign}", detail)
-    if is_traced(array):
-        return jnp.asarray(array, float)
-    return jax.device_put(array.astype(limits.dtype))
+    return jnp.asarray(array, float) if is_traced(array) else returned(array.astype(limits.dtype))
 
 
 def match_features(name: str, parameter: jax.Array | None, features: int) -> None:
@@ -78,11 +88,11 @@ def as_key(key: Any) -> jax.Array:
     return key
 
 
-def as_columns(columns: Any) -> tuple[int, ...]:
-    positions = np.atleast_1d(columns)
-    if positions.ndim > 1 or positions.dtype.kind not in "iu" or not positions.size:
+def as_columns(columns: Any) -> tuple[int | str, ...]:
+    listed = np.atleast_1d(np.array(columns, dtype=object)).tolist()
+    listed = [item.item() if hasattr(item, "item") else item for item in listed]
+    if not listed or any(type(item) not in (int, str) for item in listed):
         raise ValueError(
-            f"columns must be positions, such as [0, 2]; got {columns!r}. For names, pass "
-            "[frame.columns.get_loc(name) for name in names]."
+            f'columns must be names or positions, such as ["age", "dose"] or [0, 2]; got {columns!r}.'
         )
-    return tuple(positions.tolist())
+    return tuple(listed)

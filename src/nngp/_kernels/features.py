@@ -1,29 +1,103 @@
-"""The kernel of a last layer whose output weights alone are random: chapters 11 and 13."""
+"""A user's model as a kernel, with a last layer whose weights alone are random: chapter 13."""
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from nngp._inputs.options import as_parameter
-from nngp._kernels.frozen import Frozen
-from nngp._kernels.kernel import Kernel
-from nngp._kernels.matrices import broadcasts, pairs
-from nngp._model import declared, is_ours, parameter
-from nngp._numerics.blocks import BLOCK, inner, tiled_matrix
+from nngp._inputs.options import as_count, as_parameter
+from nngp._inputs.tables import Columns
+from nngp._kernels.kernel import FeatureProduct, Kernel
+from nngp._model import declared, parameter, replaced
+from nngp._numerics.loops import map_rows
+from nngp._runtime import is_traced, precision, remembered
+
+BATCH = 512  # Examples that go through the model at once. Its inner layers may be very wide.
 
 
-def scaled_features(units: Float[Array, "... n"], output_std: Array, bias_std: Array) -> Array:
+def scaled_features(units: Float[Array, "... n"], scales: Any) -> Array:
     """Φ: the scaled units and a constant, whose standard normal mixture is f."""
-    scaled = units * (output_std / math.sqrt(units.shape[-1]))
-    return jnp.concatenate([scaled, jnp.broadcast_to(bias_std, (*units.shape[:-1], 1))], axis=-1)
+    constant = jnp.broadcast_to(scales.output_bias_std, (*units.shape[:-1], 1))
+    return jnp.concatenate([units * (scales.output_std / math.sqrt(units.shape[-1])), constant], -1)
 
 
-class Features(Kernel):
+def with_variance_times(scales: Any, factor: float) -> Any:
+    """The same model, with its two output scales times √factor."""
+    names = "output_std", "output_bias_std"
+    return replaced(
+        scales, **{n: math.sqrt(factor) * np.asarray(getattr(scales, n)) for n in names}
+    )
+
+
+class ModelKernel(Kernel):
+    """A kernel of a model that `fit` leaves alone, and that takes one example at a time."""
+
+    model: Callable = declared(None)  #: As it was given.
+    input_shape: tuple[int, ...] | None = eqx.field(static=True)
+
+    def __init__(self, model: Callable, input_shape: Any):
+        if not callable(model) or isinstance(model, type):
+            raise TypeError(
+                f"model must be an Equinox module or a JAX function of one example; got {model!r}."
+            )
+        for path, leaf in jax.tree.leaves_with_path(model):
+            if eqx.is_inexact_array(leaf) and not is_traced(leaf) and np.isnan(leaf).any():
+                name = f"model{jax.tree_util.keystr(path)}"
+                raise ValueError(f"{name} contains NaN. Did the model's training diverge?")
+        if input_shape is not None:
+            sides = input_shape if np.iterable(input_shape) else [input_shape]
+            input_shape = tuple(as_count("input_shape", side) for side in sides)
+        self.model, self.input_shape = model, input_shape
+
+    def _at(self, row: Array) -> Array:
+        """From a flat row to a flat row."""
+        example = row if self.input_shape is None else row.reshape(self.input_shape)
+        return jnp.ravel(jnp.asarray(eqx.nn.inference_mode(self.model)(example)))
+
+    def _bound(self, columns: Columns) -> Kernel:
+        self._signature(len(columns))
+        return self
+
+    def _signature(self, input_dim: int) -> tuple[Any, int]:
+        """The float type that the model takes, and the number of its outputs."""
+        known, leaves = remembered(), jax.tree.leaves(self.model)
+        key = input_dim, self.input_shape, jax.tree.structure(self.model), *map(id, leaves)
+        if key not in known:
+            known[key] = self._try_model(input_dim), leaves  # So that no id is used again.
+        return known[key][0]
+
+    def _try_model(self, input_dim: int) -> tuple[Any, int]:
+        if self.input_shape is not None and math.prod(self.input_shape) != input_dim:
+            raise ValueError(
+                f"The inputs have {input_dim} feature(s), but input_shape={self.input_shape} "
+                f"needs {math.prod(self.input_shape)}."
+            )
+        own = [leaf.dtype for leaf in jax.tree.leaves(self.model) if eqx.is_inexact_array(leaf)]
+        errors = []
+        # Most models promote their arrays to the working precision, but a convolution will not.
+        for dtype in dict.fromkeys([precision().dtype, *own, np.dtype("float32")]):
+            try:
+                row = jax.ShapeDtypeStruct((input_dim,), jax.dtypes.canonicalize_dtype(dtype))
+                result = jax.eval_shape(lambda row: self._at(row), row)
+            except (TypeError, ValueError, IndexError) as error:
+                errors.append(error)
+                continue
+            if result.size == 0 or result.dtype.kind == "c":
+                raise ValueError(f"model must return real numbers; it returns {result}.")
+            return row.dtype, result.size
+        raise ValueError(
+            f"The model fails on one example of shape {self.input_shape or (input_dim,)}. It must "
+            "be written in JAX, take one example and return one array. If its examples are not "
+            f"vectors, give input_shape. It says: {errors[0]}"
+        ) from errors[0]
+
+
+class Features(ModelKernel, FeatureProduct):
     r"""Any model's outputs φ as a kernel: :math:`\sigma_0^2 + \sigma_v^2\,
     \mathrm{mean}(\varphi(x)\, \varphi(x'))`.
 
@@ -32,7 +106,7 @@ class Features(Kernel):
     scales, and leaves the model alone.
 
     :param model: an Equinox module or a pure JAX function, from one example to a vector or a
-        number. Dropout is turned off, and a float32 model may be used under float64.
+        number. Dropout is turned off, and a float32 model may be used as it is.
     :param output_std: output weights have `output_std / √width`.
     :param output_bias_std: of the constant added to the output.
     :param input_shape: of one example, such as (1, 28, 28), if it is not a vector. The points that
@@ -44,7 +118,6 @@ class Features(Kernel):
      [ 3. 10.]]
     """
 
-    _frozen: Frozen = declared(None)
     output_std: Array = parameter()
     output_bias_std: Array = parameter()
 
@@ -56,42 +129,21 @@ class Features(Kernel):
         *,
         input_shape: Sequence[int] | None = None,
     ):
-        self._frozen = Frozen(model, input_shape)
+        super().__init__(model, input_shape)
         self.output_std = as_parameter("output_std", output_std, "non-negative")
         self.output_bias_std = as_parameter("output_bias_std", output_bias_std, "non-negative")
 
-    @property
-    def model(self) -> Callable:
-        """The model, as it was given."""
-        return self._frozen.model
-
-    @broadcasts
-    def evaluate(self, a: Array, b: Array) -> Array:
-        return inner(self._features(a), self._features(b))
-
     def _features(self, x: Array) -> Array:
-        return scaled_features(self._frozen(x), self.output_std, self.output_bias_std)
+        rows = x.reshape(-1, x.shape[-1]).astype(self._signature(x.shape[-1])[0])
+        units = map_rows(jax.vmap(self._at), rows, BATCH).astype(x.dtype)
+        return scaled_features(units.reshape(*x.shape[:-1], -1), self)
 
-    def _rank(self, input_dim: int) -> int | None:
-        own_formula = is_ours(type(self).evaluate)
-        return self._frozen.outputs(input_dim) + 1 if own_formula else None
+    def _count(self, input_dim: int) -> int:
+        return self._signature(input_dim)[1] + 1
 
-    def _check(self, x: Any, others: Any = None) -> Any:
-        self._frozen.outputs(x.shape[1])
-        return x
-
-    def _width(self) -> int:
-        return self._frozen.breadth()
-
-    def _matrix(self, x: Array, y: Array | None = None) -> Array:
-        if not (rank := self._rank(x.shape[1])):
-            return super()._matrix(x, y)
-        side = max(8 * BLOCK // rank, 64)  # Large tiles, since each runs the model anew.
-        return tiled_matrix(partial(pairs, self), x, y, side, side)
-
-    def _finite(self, key: Array, width: int, input_dim: int) -> Kernel:
-        return self if self._rank(input_dim) else super()._finite(key, width, input_dim)
+    def _cost(self) -> tuple[int, int]:
+        sides = (n for leaf in jax.tree.leaves(self.model) for n in np.shape(leaf))
+        return 1, max([1024, *sides])  # A guess, which is enough to size blocks by.
 
     def _times(self, factor: float) -> Kernel:
-        scales = math.sqrt(factor) * self.output_std, math.sqrt(factor) * self.output_bias_std
-        return eqx.tree_at(lambda k: (k.output_std, k.output_bias_std), self, scales)
+        return with_variance_times(self, factor)

@@ -1,9 +1,9 @@
 """What a kernel is, and how kernels combine."""
 
 import abc
+import functools
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -12,15 +12,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from nngp._inputs.arrays import as_points, as_two_sets
-from nngp._inputs.errors import check_size
+from nngp._compiling import compiled, is_ours
+from nngp._inputs.arrays import as_one_row, as_table, as_two_sets, gathered
 from nngp._inputs.options import as_columns, as_parameter
-from nngp._kernels.matrices import broadcasts, entry_cost, matrix, pairs
-from nngp._model import Model
-from nngp._numerics.blocks import BLOCK, TILE, inner, map_rows, tiled_matrix
-from nngp._numerics.padding import by_rows
-from nngp._numerics.runtime import compiled
+from nngp._inputs.tables import Columns
+from nngp._kernels.matrices import diagonal, matrix, pairs
+from nngp._model import Model, replaced
+from nngp._numerics.loops import inner
 from nngp._numerics.special import sqrt
+from nngp._runtime import check_size, plain
+
+
+def broadcasts(formula: Callable) -> Any:
+    """Marks an `evaluate` that serves for arrays of points too, and checks what users pass it."""
+
+    @plain
+    @functools.wraps(formula)
+    def evaluate(self: Any, a: Any, b: Any) -> Array:
+        first, second, columns = as_two_sets(as_one_row(a), as_one_row(b))
+        kernel = self._bound(columns)
+        return compiled(formula, kernel)(kernel._check(first, second)[0], kernel._check(second)[0])
+
+    evaluate.formula = formula  # type: ignore[attr-defined]
+    return evaluate
 
 
 class Kernel(Model):
@@ -48,6 +62,7 @@ class Kernel(Model):
         :returns: the number k(a, b).
         """
 
+    @plain
     def __call__(self, x: ArrayLike, y: ArrayLike | None = None) -> Float[Array, "n m"]:
         """The covariances between two sets of points.
 
@@ -55,24 +70,32 @@ class Kernel(Model):
         :param y: m points. The default is `x`, which gives the Gram matrix.
         :returns: the n x m matrix k(xᵢ, yⱼ).
         """
-        first, second = (as_points("x", x), None) if y is None else as_two_sets(x, y)
-        others = first if second is None else self._check(second)
-        check_size(len(first), len(others))
-        return matrix(self, self._check(first, others), None if second is None else others)
+        if y is None:
+            points, columns = as_table("x", x)
+            kernel, points = self._bound(columns), gathered(points)
+            check_size(len(points), len(points))
+            return matrix(kernel, kernel._check(points, points))
+        first, second, columns = as_two_sets(x, y)
+        kernel = self._bound(columns)
+        check_size(len(first), len(second))
+        return matrix(kernel, kernel._check(first, second), kernel._check(second))
 
+    @plain
     def diag(self, x: ArrayLike) -> Float[Array, " n"]:
         """The variances, in linear memory.
 
         :param x: n points, of shape (n,) or (n, d), or a data frame.
         :returns: the n numbers k(xᵢ, xᵢ).
         """
-        cost = entry_cost(self) * (1 + self._width())
-        return by_rows(_diag, self, self._check(as_points("x", x)), cost)
+        points, columns = as_table("x", x)
+        kernel = self._bound(columns)
+        return diagonal(kernel, kernel._check(gathered(points)))
 
-    def on(self, columns: int | Sequence[int]) -> "Kernel":
+    def on(self, columns: int | str | Sequence[int | str]) -> "Kernel":
         """The same kernel on some columns only. A sum of these is an additive model.
 
-        :param columns: their positions. A scale that is given per input has one value for each.
+        :param columns: their names in a data frame, or their positions. A scale that is given per
+            input has one value for each.
         :returns: a kernel that takes points with all the columns.
 
         >>> rbf = nngp.PeriodicNetwork(nngp.Sin(), nngp.Normal()).kernel
@@ -80,7 +103,8 @@ class Kernel(Model):
         [[1. 1.]
          [1. 1.]]
         """
-        return OnColumns(self, as_columns(columns))
+        chosen = as_columns(columns)
+        return OnColumns(self, chosen, chosen)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -97,30 +121,17 @@ class Kernel(Model):
 
     # The rest is what the package itself calls, on points that it has already validated.
 
-    def _parts(self) -> "tuple[Kernel, ...]":
-        return ()
+    def _bound(self, columns: Columns) -> "Kernel":
+        """The kernel for points with these columns. It refuses columns that it cannot take."""
+        return self
 
     def _check(self, x: Any, others: Any = None) -> Any:
         """Return `x`, or refuse points that this kernel cannot take, or compare with `others`."""
-        for part in self._parts():
-            x = part._check(x, others)
         return x
 
-    def _terms(self) -> int:
-        """About how many terms are summed for one entry."""
-        return sum(part._terms() for part in self._parts()) or 1
-
-    def _width(self) -> int:
-        """How many numbers are held for each point, if the kernel is made of finite networks."""
-        return sum(part._width() for part in self._parts())
-
-    def _matrix(self, x: Array, y: Array | None = None) -> Array:
-        longest = min(TILE**2, 8 * BLOCK // (1 + self._width()))
-        return tiled_matrix(partial(pairs, self), x, y, TILE, longest)
-
-    def _diag(self, x: Array) -> Array:
-        longest = min(4096, BLOCK // (1 + self._width()))
-        return map_rows(lambda rows: pairs(self, rows, rows), x, longest)
+    def _cost(self) -> tuple[int, int]:
+        """About how many terms are summed for an entry, and how many numbers held for a point."""
+        return 1, 0
 
     def _rank(self, input_dim: int) -> int | None:
         """The number of `_features`, if the kernel is a dot product of finitely many."""
@@ -142,18 +153,40 @@ class Kernel(Model):
         return factor * self
 
 
-_diag = compiled(lambda kernel, x: kernel._diag(x))
+class FeatureProduct(Kernel):
+    """The covariance of finitely many features, mixed by standard normal weights."""
+
+    @broadcasts
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return inner(self._features(a), self._features(b))  # (1.8), (11.4)
+
+    @abc.abstractmethod
+    def _count(self, input_dim: int) -> int:
+        """The number of `_features`."""
+
+    def _rank(self, input_dim: int) -> int | None:
+        return self._count(input_dim) if is_ours(type(self).evaluate) else None
+
+    def _finite(self, key: Array, width: int, input_dim: int) -> Kernel:
+        return self if self._rank(input_dim) else super()._finite(key, width, input_dim)
 
 
 class Combination(Kernel):
     left: Kernel
     right: Kernel
 
-    def _parts(self) -> tuple[Kernel, Kernel]:
-        return self.left, self.right
+    def _bound(self, columns: Columns) -> Kernel:
+        return replaced(self, left=self.left._bound(columns), right=self.right._bound(columns))
+
+    def _check(self, x: Any, others: Any = None) -> Any:
+        return self.right._check(self.left._check(x, others), others)
+
+    def _cost(self) -> tuple[int, int]:
+        left, right = self.left._cost(), self.right._cost()
+        return left[0] + right[0], left[1] + right[1]
 
     def _finite_parts(self, key: Array, width: int, input_dim: int) -> list[Kernel]:
-        parts = zip(self._parts(), jax.random.split(key), strict=True)
+        parts = zip((self.left, self.right), jax.random.split(key), strict=True)
         return [part._finite(key, width, input_dim) for part, key in parts]
 
 
@@ -195,17 +228,13 @@ class Product(Combination):
         return self.left._times(factor) * self.right
 
 
-class ProductsOfDraws(Combination):
+class ProductsOfDraws(FeatureProduct, Combination):
     """Each feature is f g, for one draw f of the left kernel and one draw g of the right."""
 
     left_weights: Float[Array, "left_rank rank"]
     right_weights: Float[Array, "right_rank rank"]
 
-    @broadcasts
-    def evaluate(self, a: Array, b: Array) -> Array:
-        return inner(self._features(a), self._features(b))
-
-    def _rank(self, input_dim: int) -> int:
+    def _count(self, input_dim: int) -> int:
         return self.left_weights.shape[1]
 
     def _features(self, x: Array) -> Array:
@@ -214,56 +243,74 @@ class ProductsOfDraws(Combination):
         return f * g / math.sqrt(f.shape[-1])
 
 
-class Wrapper(Kernel):
-    kernel: Kernel
-
-    def _parts(self) -> tuple[Kernel]:
-        return (self.kernel,)
-
-    def _rank(self, input_dim: int) -> int | None:
-        return self.kernel._rank(input_dim)
-
-
-class Scaled(Wrapper):
+class Scaled(Kernel):
     """The kernel of √scale f."""
 
+    kernel: Kernel
     scale: Array
 
     @broadcasts
     def evaluate(self, a: Array, b: Array) -> Array:
         return self.scale * pairs(self.kernel, a, b)
 
+    def _bound(self, columns: Columns) -> Kernel:
+        return replaced(self, kernel=self.kernel._bound(columns))
+
+    def _check(self, x: Any, others: Any = None) -> Any:
+        return self.kernel._check(x, others)
+
+    def _cost(self) -> tuple[int, int]:
+        return self.kernel._cost()
+
+    def _rank(self, input_dim: int) -> int | None:
+        return self.kernel._rank(input_dim)
+
     def _features(self, x: Array) -> Array:
         return sqrt(self.scale) * self.kernel._features(x)
 
     def _finite(self, key: Array, width: int, input_dim: int) -> Kernel:
-        return Scaled(self.kernel._finite(key, width, input_dim), self.scale)
+        return replaced(self, kernel=self.kernel._finite(key, width, input_dim))
 
     def _times(self, factor: float) -> Kernel:
-        return Scaled(self.kernel, factor * self.scale)
+        return replaced(self, scale=factor * np.asarray(self.scale))
 
 
-class OnColumns(Wrapper):
+class OnColumns(Kernel):
     """The kernel of a function that reads only some columns."""
 
-    columns: tuple[int, ...] = eqx.field(static=True)
+    kernel: Kernel
+    columns: tuple[int | str, ...] = eqx.field(static=True)
+    _places: tuple = eqx.field(static=True, repr=False)  # Positions, once a frame has been seen.
 
     @broadcasts
     def evaluate(self, a: Array, b: Array) -> Array:
         return pairs(self.kernel, self._chosen(a), self._chosen(b))
 
     def _chosen(self, x: Any) -> Any:
-        return x[..., np.array(self.columns)]
+        if any(isinstance(place, str) for place in self._places):
+            raise ValueError(f"A kernel on {self.columns} cannot find them inside one of your own.")
+        return x[..., np.array(self._places)]
+
+    def _bound(self, columns: Columns) -> Kernel:
+        names = [name for name, _ in columns]
+        wanted = self._places if names[0] is None else self.columns  # Arrays go by position.
+        places = tuple(names.index(c) if isinstance(c, str) and c in names else c for c in wanted)
+        if not all(isinstance(i, int) and -len(names) <= i < len(names) for i in places):
+            has = f"{len(names)} feature(s), with no names" if names[0] is None else names
+            raise ValueError(
+                f"The kernel is on columns {list(self.columns)}, but the inputs have {has}. "
+                "Names need a data frame, and positions are counted from 0."
+            )
+        kernel = self.kernel._bound(tuple(columns[i] for i in places))
+        return replaced(self, kernel=kernel, _places=places)
 
     def _check(self, x: Any, others: Any = None) -> Any:
-        if not all(-x.shape[1] <= column < x.shape[1] for column in self.columns):
-            raise ValueError(
-                f"The kernel is on columns {list(self.columns)}, but the inputs have "
-                f"{x.shape[1]} feature(s). Columns are counted from 0."
-            )
         chosen = self._chosen(x)
         checked = self.kernel._check(chosen, None if others is None else self._chosen(others))
-        return x if checked is chosen else jnp.asarray(x).at[:, self.columns].set(checked)
+        return x if checked is chosen else jnp.asarray(x).at[:, self._places].set(checked)
+
+    def _cost(self) -> tuple[int, int]:
+        return self.kernel._cost()
 
     def _rank(self, input_dim: int) -> int | None:
         return self.kernel._rank(len(self.columns))
@@ -272,7 +319,7 @@ class OnColumns(Wrapper):
         return self.kernel._features(self._chosen(x))
 
     def _finite(self, key: Array, width: int, input_dim: int) -> Kernel:
-        return OnColumns(self.kernel._finite(key, width, len(self.columns)), self.columns)
+        return replaced(self, kernel=self.kernel._finite(key, width, len(self.columns)))
 
     def _times(self, factor: float) -> Kernel:
-        return OnColumns(self.kernel._times(factor), self.columns)
+        return replaced(self, kernel=self.kernel._times(factor))

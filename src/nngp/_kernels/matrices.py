@@ -1,31 +1,25 @@
-"""From a kernel's `evaluate` to its values at many pairs of points."""
+"""From a kernel's `evaluate` to its values at many pairs of points, and back to its gradient.
+
+On a plain call JAX computes one tile at a time, always of the same size, and NumPy puts them
+together. So any number of points needs two programs: a tile, and its pull-back.
+"""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
 
-from nngp._inputs.arrays import as_one_row, as_two_sets
-from nngp._numerics.padding import ENTRY, cut, pad, row_size
-from nngp._numerics.runtime import compiled, is_eager
-from nngp._numerics.threads import threaded_matrix, worth_threads
+from nngp._compiling import compiled, holds_users_code
+from nngp._numerics.loops import BLOCK, block_length, by_rows, padded, split
+from nngp._runtime import backend, on_host, require
 
-
-def broadcasts(formula: Callable) -> Any:
-    """Marks an `evaluate` that serves for arrays of points too, and checks what users pass it."""
-    run = compiled(formula)
-
-    @functools.wraps(formula)
-    def evaluate(self: Any, a: Any, b: Any) -> Array:
-        first, second = as_two_sets(as_one_row(a), as_one_row(b))
-        return run(self, self._check(first, second)[0], self._check(second)[0])
-
-    evaluate.formula = formula  # type: ignore[attr-defined]
-    return evaluate
+TILE = 128  # A few arrays of TILE x TILE doubles fit in a core's own cache.
+SLOW = 64  # Terms in one entry, beyond which a few points should not pay for a whole tile.
 
 
 def pairs(kernel: Any, a: Array, b: Array) -> Array:
@@ -35,30 +29,157 @@ def pairs(kernel: Any, a: Array, b: Array) -> Array:
     return jnp.vectorize(kernel.evaluate, signature="(d),(d)->()")(a, b).astype(a.dtype)
 
 
-def entry_cost(kernel: Any) -> int:
-    return ENTRY * kernel._terms()
+def matrix(kernel: Any, x: Any, y: Any = None) -> Float[Array, "n m"]:
+    """All pairs. Without `y`, half are mirror images."""
+    if not on_host():
+        return finite(kernel, compiled(_scanned_matrix, kernel, x, y)())
+    result, tile = _aligned(len(x), len(x if y is None else y)), compiled(pairs, kernel)
+    for rows, columns, values in _ahead((i, j, tile(a, b)) for i, j, a, b in _tiles(kernel, x, y)):
+        block = result[rows, columns]
+        block[:] = np.asarray(values)[: len(block), : block.shape[1]]
+        if y is None and rows != columns:
+            result[columns, rows] = block.T
+    return finite(kernel, result)
 
 
-_matrix = compiled(lambda kernel, x, y: kernel._matrix(x, y))
+def diagonal(kernel: Any, x: Any) -> Float[Array, " n"]:
+    terms, width = kernel._cost()
+    if on_host() and len(x) <= 4 * TILE and terms <= SLOW and not width:  # It saves a compilation.
+        starts = range(0, len(x), TILE)
+        return np.concatenate([matrix(kernel, x[i : i + TILE]).diagonal() for i in starts])
+    return finite(kernel, by_rows(_own_pairs, kernel, x, min(4096, BLOCK // (1 + width)), 16))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _block(tree: Any, others: tuple, arrays: list, x: Array, y: Array) -> Array:
-    """Called for every block of a large matrix, so it takes the kernel flat, to start quickly."""
-    kernel = tree.unflatten([o if a is None else a for o, a in zip(others, arrays, strict=True)])
-    # With many coordinates, a user's kernel would hold too much for a whole block.
-    return pairs(kernel, x[:, None], y[None]) if x.shape[1] <= 32 else kernel._matrix(x, y)
+def pull_back(kernel: Any, free: tuple[int, ...], x: np.ndarray, slopes: Any) -> np.ndarray:
+    """The gradient of Σ slopes * K in the `free` leaves. It reads the lower triangle of `slopes`."""
+    pull, slopes = compiled(_tile_gradient, kernel, free), np.asarray(slopes)
+
+    def of_tile(rows: slice, columns: slice, a: np.ndarray, b: np.ndarray) -> Array:
+        block, weights = slopes[rows, columns], np.zeros((len(a), b.shape[1]))
+        weights[: len(block), : block.shape[1]] = block
+        return pull(a, b, weights * _halves(len(a)) if rows == columns else weights)
+
+    return 2 * sum(map(np.asarray, _ahead(of_tile(*tile) for tile in _tiles(kernel, x, None))))
 
 
-def matrix(kernel: Any, x: Any, y: Any = None) -> Array:
-    """`kernel._matrix(x, y)` from outside `jit`: padded if it is small, on threads if large."""
-    if not is_eager(kernel, x, y):
-        return _matrix(kernel, x, y)
-    shape = len(x), len(x if y is None else y)
-    if worth_threads(*shape) and not kernel._width():
-        leaves, tree = jax.tree.flatten(kernel)
-        arrays, others = eqx.partition(leaves, eqx.is_array)
-        return threaded_matrix(functools.partial(_block, tree, tuple(others), arrays), x, y)
-    cost = 2 * entry_cost(kernel) + kernel._width()
-    rows, columns = (row_size(n, max(m, 64) * cost) for n, m in (shape, shape[::-1]))
-    return cut(_matrix(kernel, pad(x, rows), None if y is None else pad(y, columns)), *shape)
+def gradient_in(kernel: Any, free: tuple[int, ...], total: Callable) -> Array:
+    """Of `total(kernel)`, in the leaves at these positions, as one vector."""
+    leaves, tree = jax.tree.flatten(kernel)
+
+    def of_free(values: dict) -> Array:
+        return total(tree.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    slopes = jax.grad(of_free)({i: leaves[i] for i in free})
+    return jnp.concatenate([jnp.zeros(0), *(slopes[i].ravel() for i in free)])
+
+
+def finite(kernel: Any, values: Any) -> Any:
+    """Our own formulas refuse beforehand what they cannot compute. A user's may not."""
+    if not holds_users_code(kernel):
+        return values
+    good = backend().isfinite(values).reshape(len(values), -1).all(axis=1)
+    message = "The kernel or its model gives NaN or inf"
+    advice = " of these points. Drop such points, or mend it."
+    return require(values, good.all(), message, lambda: f" at row {good.argmin()}{advice}")
+
+
+def _own_pairs(kernel: Any, x: Array) -> Array:
+    return pairs(kernel, x, x)
+
+
+def _tile_gradient(kernel: Any, free: tuple, a: Array, b: Array, weights: Array) -> Array:
+    return gradient_in(kernel, free, lambda kernel: jnp.sum(weights * pairs(kernel, a, b)))
+
+
+@functools.cache
+def _halves(side: int) -> np.ndarray:
+    return np.tri(side) - np.eye(side) / 2
+
+
+def _longest(kernel: Any) -> int:
+    """Each tile computes its points' features anew, so it is as large as memory allows."""
+    width = kernel._cost()[1]
+    return min(1024, 8 * BLOCK // width) if width else 2 * TILE
+
+
+def _tiles(kernel: Any, x: np.ndarray, y: np.ndarray | None) -> Iterator[tuple]:
+    """The rows and columns of each tile, and its points. Without `y`, the lower ones alone."""
+    terms, width = kernel._cost()
+
+    def blocks(points: np.ndarray) -> list[tuple[slice, np.ndarray]]:
+        side = TILE if len(points) <= 8 * TILE else 2 * TILE
+        if width or terms > SLOW:
+            side = block_length(len(points), _longest(kernel), 64 if width else 16)
+        parts = (slice(start, start + side) for start in range(0, len(points), side))
+        return [(part, padded(points[part], side)) for part in parts]
+
+    rows = blocks(x)
+    columns = rows if y is None else blocks(y)
+    for count, (i, a) in enumerate(rows, 1):
+        for j, b in columns[:count] if y is None else columns:
+            yield i, j, a[:, None], b[None]
+
+
+def _ahead(started: Iterator) -> Iterator:
+    """JAX works in the background, so start the next tiles before using this one."""
+    waiting: list = []
+    for item in started:
+        waiting.append(item)
+        if len(waiting) > 2:
+            yield waiting.pop(0)
+    yield from waiting
+
+
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """An empty matrix that JAX can adopt without a copy."""
+    spare = np.empty(rows * columns + 8)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + rows * columns].reshape(rows, columns)
+
+
+# Under a transformation the loop over the tiles is JAX's own.
+
+
+def _tile_at(kernel: Any, x: Array, y: Array, shape: tuple[int, int], corner: Any) -> Array:
+    # A slice that would overrun is moved back, so the last tile overlaps its neighbour.
+    a = lax.dynamic_slice_in_dim(x, corner[0], shape[0])
+    b = lax.dynamic_slice_in_dim(y, corner[1], shape[1])
+    return pairs(kernel, a[:, None], b[None])
+
+
+def _scanned_matrix(kernel: Any, x: Array, y: Array | None) -> Array:
+    symmetric, y, side = y is None, x if y is None else y, _longest(kernel)
+    longest = side if kernel._cost()[1] else side**2
+    rows, height = split(len(x), min(max(side, side**2 // len(y)), longest))
+    columns, width = split(len(y), min(max(side, side**2 // len(x)), longest))
+    if rows == columns == 1:
+        return pairs(kernel, x[:, None], y[None])
+    tile = jax.checkpoint(functools.partial(_tile_at, kernel, x, y, (height, width)))
+
+    def fill(matrix: Array, corner: Array) -> tuple[Array, None]:
+        values = tile(corner)
+        if symmetric:
+            matrix = lax.dynamic_update_slice(matrix, values.T, corner[::-1])
+        return lax.dynamic_update_slice(matrix, values, corner), None
+
+    i, j = np.tril_indices(rows) if symmetric else np.indices((rows, columns)).reshape(2, -1)
+    corners = jnp.asarray(np.stack([i * height, j * width], axis=1))
+    return lax.scan(fill, jnp.empty((len(x), len(y)), x.dtype), corners)[0]
+
+
+def weighted_total(kernel: Any, x: Array, weights: Float[Array, "n n"]) -> Array:
+    """The sum of `weights * matrix(kernel, x)`, for symmetric weights, without that matrix."""
+    count, size = split(len(x), _longest(kernel))
+    if count == 1:
+        return jnp.vdot(weights, pairs(kernel, x[:, None], x[None]))
+
+    @jax.checkpoint
+    def add(total: Array, corner: Array) -> tuple[Array, None]:
+        # Count the overlap of the last tile once, and a tile off the diagonal twice.
+        new_row, new_column = (jnp.arange(size) >= c + size - len(x) for c in corner)
+        times = (new_row[:, None] & new_column) * jnp.where(corner[0] == corner[1], 1, 2)
+        part = times * lax.dynamic_slice(weights, corner, (size, size))
+        return total + jnp.sum(part * _tile_at(kernel, x, x, (size, size), corner)), None
+
+    corners = size * np.stack(np.tril_indices(count), axis=1)
+    return lax.scan(add, jnp.zeros((), x.dtype), corners)[0]

@@ -1,23 +1,20 @@
 """A finite network and its two kernels: chapters 1, 11 and 12."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from nngp._inputs.arrays import as_points
-from nngp._inputs.errors import check_size
-from nngp._kernels.features import scaled_features
-from nngp._kernels.kernel import Kernel
-from nngp._kernels.matrices import broadcasts, pairs
-from nngp._model import Model, declared
-from nngp._numerics.blocks import BLOCK, inner, map_rows, tiled_matrix
-from nngp._numerics.padding import ENTRY, by_rows
-from nngp._numerics.runtime import compiled
+from nngp._inputs.tables import Columns
+from nngp._kernels.features import scaled_features, with_variance_times
+from nngp._kernels.kernel import FeatureProduct, Kernel, broadcasts
+from nngp._kernels.matrices import pairs
+from nngp._model import Model, declared, replaced
+from nngp._numerics.loops import BLOCK, by_rows, inner
+from nngp._runtime import check_size, plain
 from nngp._saving import saved_by_name
 
 
@@ -48,14 +45,17 @@ class FiniteNetwork(Model):
     parameters: Parameters = declared(None)
     _signs: Int[Array, " width"] = declared(None)  # Which of ±frequency each unit is centred on.
 
+    @plain
     def __call__(self, x: ArrayLike) -> Float[Array, " n"]:
         """The network's output.
 
         :param x: n points, of shape (n,) or (n, d), or a data frame.
         :returns: the n values of f.
         """
-        return by_rows(_outputs, self, as_points("x", x, self.input_dim), self._cost())
+        points = as_points("x", x, self.input_dim)
+        return by_rows(FiniteNetwork._output, self, points, BLOCK // self.width)
 
+    @plain
     def features(self, x: ArrayLike) -> Float[Array, "n width"]:
         """The activations of the last hidden layer, unscaled.
 
@@ -63,8 +63,8 @@ class FiniteNetwork(Model):
         :returns: a row for each point and a column for each unit.
         """
         points = as_points("x", x, self.input_dim)
-        check_size(len(points), self.width, "Pass the points in batches.")
-        return by_rows(_last_layer, self, points, self._cost())
+        check_size(len(points), self.width, remedy="Pass the points in batches.")
+        return by_rows(FiniteNetwork._last_layer, self, points, BLOCK // self.width)
 
     @property
     def width(self) -> int:
@@ -77,12 +77,14 @@ class FiniteNetwork(Model):
         return self.parameters.weights.shape[-1]
 
     @property
+    @plain
     def weights(self) -> Float[Array, "width d"]:
         """The first layer's w, with scale and frequency applied."""
         centres = self._signs[:, None] * self.prior._centre()
         return centres + self.parameters.weights * self.prior._scales()[0]
 
     @property
+    @plain
     def biases(self) -> Float[Array, " width"]:
         """The first layer's b, with its scale applied."""
         return self.parameters.biases[0] * self.prior._scales()[1]
@@ -106,9 +108,6 @@ class FiniteNetwork(Model):
         """
         return FiniteNetwork(self.prior, parameters, self._signs)
 
-    def _cost(self) -> int:
-        return self.width * (ENTRY + self.input_dim + (self.prior.depth - 1) * self.width)
-
     def _layers(self, x: Array, nudges: Any = None) -> list[Array]:
         """Every hidden layer's activations. `nudges` are added to the pre-activations."""
         _, bias_scale, hidden_scale = self.prior._scales()
@@ -123,14 +122,13 @@ class FiniteNetwork(Model):
             layers.append(self.prior.activation(z if nudges is None else z + nudges[i]))
         return layers
 
+    def _last_layer(self, x: Array) -> Array:
+        return self._layers(x)[-1]
+
     def _output(self, x: Array, nudges: Any = None) -> Array:
         total = self._layers(x, nudges)[-1] @ self.parameters.output_weights
         bias = self.prior.output_bias_std * self.parameters.output_bias
         return bias + self.prior.output_std / math.sqrt(self.width) * total
-
-
-_outputs = compiled(lambda net, x: map_rows(net._output, x, BLOCK // net.width))
-_last_layer = compiled(lambda net, x: net._layers(x)[-1])
 
 
 class FiniteKernel(Kernel):
@@ -140,42 +138,30 @@ class FiniteKernel(Kernel):
     def prior(self) -> Any:
         return self.network.prior
 
-    def _check(self, x: Any, others: Any = None) -> Any:
-        if x.shape[1] != self.network.input_dim:
+    def _bound(self, columns: Columns) -> Kernel:
+        if len(columns) != self.network.input_dim:
             raise ValueError(
-                f"The inputs have {x.shape[1]} feature(s), but the network was drawn with "
+                f"The inputs have {len(columns)} feature(s), but the network was drawn with "
                 f"input_dim={self.network.input_dim}."
             )
-        return x
+        return self
 
-    def _width(self) -> int:
-        return self.network.width * self.prior.depth
-
-    def _matrix(self, x: Array, y: Array | None = None) -> Array:
-        # Tiles as large as memory allows, since each computes its points' features anew.
-        side = max(8 * BLOCK // self._width(), 64)
-        return tiled_matrix(partial(pairs, self), x, y, side, side)
+    def _cost(self) -> tuple[int, int]:
+        return 1, self.network.width * self.prior.depth
 
     def _times(self, factor: float) -> Kernel:
-        return eqx.tree_at(lambda kernel: kernel.network.prior, self, self.prior._times(factor))
+        prior = with_variance_times(self.prior, factor)
+        return replaced(self, network=replaced(self.network, prior=prior))
 
 
-class FeatureKernel(FiniteKernel):
+class FeatureKernel(FiniteKernel, FeatureProduct):
     """The covariance of a network whose output layer alone is random."""
 
-    @broadcasts
-    def evaluate(self, a: Array, b: Array) -> Array:
-        return inner(self._features(a), self._features(b))  # (1.8), (11.4)
-
-    def _rank(self, input_dim: int) -> int:
+    def _count(self, input_dim: int) -> int:
         return self.network.width + 1
 
     def _features(self, x: Array) -> Array:
-        units = self.network._layers(x)[-1]
-        return scaled_features(units, self.prior.output_std, self.prior.output_bias_std)
-
-    def _finite(self, key: Array, width: int, input_dim: int) -> Kernel:
-        return self
+        return scaled_features(self.network._last_layer(x), self.prior)
 
 
 class TangentKernel(FiniteKernel):

@@ -1,22 +1,23 @@
 """What every network prior does: it draws finite networks, and it knows their limit."""
 
 import abc
-import math
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from nngp._inputs.errors import check_size
+from nngp._compiling import compiled, is_ours
 from nngp._inputs.options import as_count, as_key
-from nngp._kernels.kernel import Kernel
-from nngp._kernels.matrices import broadcasts
-from nngp._model import Model
+from nngp._inputs.tables import Columns
+from nngp._kernels.features import with_variance_times
+from nngp._kernels.kernel import Kernel, broadcasts
+from nngp._model import Model, replaced
 from nngp._networks.finite import FiniteNetwork, Parameters
-from nngp._networks.subclasses import require_own_formula
-from nngp._numerics.runtime import compiled
+from nngp._numerics.functions import values_at
+from nngp._runtime import check_size, is_traced, plain
 
 
 class NetworkPrior(Model):
@@ -40,6 +41,7 @@ class NetworkPrior(Model):
         self._require_slope()
         return LimitKernel(self, tangent=True)
 
+    @plain
     def sample(self, key: Array, width: int, input_dim: int = 1) -> FiniteNetwork:
         """Draw one network.
 
@@ -50,8 +52,8 @@ class NetworkPrior(Model):
         """
         width, input_dim = as_count("width", width), as_count("input_dim", input_dim)
         self._check_features(input_dim)
-        check_size(width, input_dim + (self.depth - 1) * width, "Use a narrower network.")
-        return _sample(self, as_key(key), width, input_dim)
+        check_size(width, input_dim + (self.depth - 1) * width, remedy="Use a narrower network.")
+        return FiniteNetwork(self, *compiled(_sample, self, width, input_dim)(as_key(key)))
 
     @abc.abstractmethod
     def _limit(self, a: Array, b: Array, tangent: bool) -> Array:
@@ -82,9 +84,9 @@ class NetworkPrior(Model):
 
     @abc.abstractmethod
     def _check_features(self, features: int) -> None:
-        """Refuse per-input scales of the wrong length."""
+        """Refuse a prior that is not valid for this many inputs."""
 
-    def _check_limit(self, x: Any, others: Any) -> Any:
+    def _check_limit(self, x: Any, others: Any, tangent: bool) -> Any:
         """Return `x`, or refuse points at which the limit cannot be computed."""
         return x
 
@@ -99,18 +101,30 @@ class NetworkPrior(Model):
                 "square-integrable. Use .kernel, or a continuous activation."
             )
 
-    def _times(self, factor: float) -> Any:
-        scales = math.sqrt(factor) * self.output_std, math.sqrt(factor) * self.output_bias_std
-        return eqx.tree_at(lambda prior: (prior.output_std, prior.output_bias_std), self, scales)
 
-
-@compiled
-def _sample(prior: NetworkPrior, key: Array, width: int, input_dim: int) -> FiniteNetwork:
+def _sample(prior: NetworkPrior, width: int, input_dim: int, key: Array) -> tuple:
     first_key, sign_key, *keys = jax.random.split(key, 5)
     shapes = [(prior.depth - 1, width, width), (width,), ()]
     later = map(jax.random.normal, keys, shapes)
     parameters = Parameters(*prior._draw(first_key, width, input_dim), *later)
-    return FiniteNetwork(prior, parameters, jax.random.rademacher(sign_key, (width,)))
+    return parameters, jax.random.rademacher(sign_key, (width,))
+
+
+def overrides(thing: Any, method: str) -> bool:
+    return hasattr(thing, method) and not is_ours(getattr(type(thing), method))
+
+
+def require_own_formula(activation: Any) -> None:
+    """A subclass with its own `__call__` must give the same values, or its own `harmonics`."""
+    if not overrides(activation, "__call__") or overrides(activation, "harmonics"):
+        return
+    parent = next(kind for kind in type(activation).__mro__ if is_ours(kind))
+    z, both = np.sinh(np.linspace(-5, 5, 401)), (activation, parent.__call__.__get__(activation))
+    if is_traced(activation) or not np.allclose(*(values_at(f, z) for f in both), 1e-4, 1e-4):
+        raise ValueError(
+            f"{type(activation).__name__} changes the function of {parent.__name__}, whose kernel "
+            "it would inherit. Wrap it in Activation or PeriodicActivation, which compute its own."
+        )
 
 
 class LimitKernel(Kernel):
@@ -124,12 +138,15 @@ class LimitKernel(Kernel):
         hidden = self.prior._limit(a, b, self.tangent)
         return self.prior.output_bias_std**2 + self.prior.output_std**2 * hidden  # (1.3)
 
-    def _check(self, x: Any, others: Any = None) -> Any:
-        self.prior._check_features(x.shape[1])
-        return self.prior._check_limit(x, others)
+    def _bound(self, columns: Columns) -> Kernel:
+        self.prior._check_features(len(columns))
+        return self
 
-    def _terms(self) -> int:
-        return self.prior._terms(self.tangent)
+    def _check(self, x: Any, others: Any = None) -> Any:
+        return self.prior._check_limit(x, others, self.tangent)
+
+    def _cost(self) -> tuple[int, int]:
+        return self.prior._terms(self.tangent), 0
 
     def _finite(self, key: Array, width: int, input_dim: int) -> Kernel:
         if self.tangent:
@@ -137,4 +154,4 @@ class LimitKernel(Kernel):
         return self.prior.sample(key, width, input_dim).kernel
 
     def _times(self, factor: float) -> Kernel:
-        return LimitKernel(self.prior._times(factor), self.tangent)
+        return replaced(self, prior=with_variance_times(self.prior, factor))

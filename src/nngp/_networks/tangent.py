@@ -2,24 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from nngp._kernels.frozen import Frozen
-from nngp._kernels.kernel import Kernel
-from nngp._kernels.matrices import broadcasts, entry_cost
-from nngp._model import declared
+from nngp._kernels.features import ModelKernel
+from nngp._kernels.kernel import Kernel, broadcasts
 from nngp._networks.finite import FiniteNetwork
 from nngp._networks.prior import NetworkPrior
-from nngp._numerics.blocks import inner
-from nngp._numerics.padding import ENTRY, by_rows
-from nngp._numerics.runtime import compiled, is_eager
+from nngp._numerics.loops import inner
 
 
 def tangent_kernel(model: Callable, *, input_shape: Sequence[int] | None = None) -> Kernel:
@@ -28,7 +22,7 @@ def tangent_kernel(model: Callable, *, input_shape: Sequence[int] | None = None)
     The gradient is with respect to every floating-point array in the model, except the scales
     of a network prior. So for a `FiniteNetwork` this is its `ntk`. For a model with several
     outputs it is the mean of their kernels. The gradients are computed for a block of points
-    at a time, in JAX's current precision. `fit` can scale the kernel, and leaves the model alone.
+    at a time. `fit` can scale the kernel, and leaves the model alone.
 
     :param model: maps one example to a number or a vector. It is an Equinox
         module, or any function bound to its arrays by `jax.tree_util.Partial(f, parameters)`.
@@ -46,14 +40,12 @@ def tangent_kernel(model: Callable, *, input_shape: Sequence[int] | None = None)
         raise TypeError("model must be one network. The tangent kernel of a prior is prior.ntk.")
     if isinstance(model, FiniteNetwork):
         return model.ntk
-    return ModelTangentKernel(Frozen(model, input_shape))
+    return ModelTangentKernel(model, input_shape)
 
 
-class ModelTangentKernel(Kernel):
-    _frozen: Frozen = declared(None)
-
+class ModelTangentKernel(ModelKernel):
     def __check_init__(self) -> None:
-        arrays = jax.tree.leaves(_split(self._frozen)[0])
+        arrays = jax.tree.leaves(_split(self)[0])
         if not arrays:
             raise ValueError(
                 "model has no floating-point arrays to differentiate. Those that a function reads "
@@ -65,52 +57,31 @@ class ModelTangentKernel(Kernel):
 
     @broadcasts
     def evaluate(self, a: Array, b: Array) -> Array:
-        frozen = _in_current_precision(self._frozen)
+        # A Gram matrix of float32 gradients would be too rough for a factorisation in float64.
+        wide = jax.tree.map(lambda v: jnp.asarray(v, float) if eqx.is_inexact_array(v) else v, self)
 
         def add(total: Array, output: Array) -> tuple[Array, None]:
-            first, second = (_gradients(frozen, x, output) for x in (a, b))
+            first, second = (_gradients(wide, x, output) for x in (a, b))
             return total + sum(map(inner, first, second)), None  # (12.8)
 
-        count = frozen.outputs(a.shape[-1])
+        count = wide._signature(a.shape[-1])[1]
         zeros = jnp.zeros(jnp.broadcast_shapes(a.shape, b.shape)[:-1], a.dtype)
         # One output at a time, so that memory does not grow with their number.
         return lax.scan(jax.checkpoint(add), zeros, jnp.arange(count))[0] / count
 
-    def _check(self, x: Any, others: Any = None) -> Any:
-        self._frozen.outputs(x.shape[1])
-        if is_eager(self, x):
-            finite = np.isfinite(by_rows(_variances, self, x, entry_cost(self)))
-            if not finite.all():
-                raise ValueError(
-                    f"The model's gradient is NaN or inf, first at row {finite.argmin()} of the "
-                    "inputs. Drop such rows, or mend the model."
-                )
-        return x
-
-    def _width(self) -> int:
-        return sum(array.size for array in jax.tree.leaves(_split(self._frozen)[0]))
-
-    def _terms(self) -> int:
-        return 1 + self._width() // ENTRY
+    def _cost(self) -> tuple[int, int]:
+        return 1, sum(array.size for array in jax.tree.leaves(_split(self)[0]))
 
 
-_variances = compiled(lambda kernel, x: kernel._diag(x))
-
-
-def _gradients(frozen: Frozen, x: Array, output: Array) -> list[Array]:
+def _gradients(kernel: ModelKernel, x: Array, output: Array) -> list[Array]:
     """Of one output at each point: a flat vector for each of the model's arrays."""
-    parameters, rest = _split(frozen)
+    parameters, rest = _split(kernel)
     gradient = jax.grad(lambda parameters, row: eqx.combine(parameters, rest)._at(row)[output])
     found = jax.vmap(gradient, (None, 0))(parameters, x.reshape(-1, x.shape[-1]))
     return [g.reshape(*x.shape[:-1], math.prod(g.shape[1:])) for g in jax.tree.leaves(found)]
 
 
-def _split(frozen: Frozen) -> tuple[Frozen, Frozen]:
+def _split(kernel: ModelKernel) -> tuple[ModelKernel, ModelKernel]:
     """The parameters, and the rest. A prior counts as one leaf, which is not an array."""
     is_prior = lambda node: isinstance(node, NetworkPrior)  # noqa: E731
-    return eqx.partition(frozen, jax.tree.map(eqx.is_inexact_array, frozen, is_leaf=is_prior))
-
-
-def _in_current_precision(frozen: Frozen) -> Frozen:
-    """A Gram matrix of float32 gradients would be too rough for a factorisation in float64."""
-    return jax.tree.map(lambda v: jnp.asarray(v, float) if eqx.is_inexact_array(v) else v, frozen)
+    return eqx.partition(kernel, jax.tree.map(eqx.is_inexact_array, kernel, is_leaf=is_prior))

@@ -1,110 +1,98 @@
-"""Cholesky factors: whether to trust one, how to invert one, and how to draw with one."""
+"""The seam under the algebra: each step is LAPACK's on a plain call, and JAX's otherwise.
 
-import jax
+Of a symmetric matrix, only the lower triangle is read, and only that is sure to be written. NumPy
+stores by rows and LAPACK by columns, so LAPACK is handed transposes. Products are SciPy's too,
+since NumPy has its own threads, and the two sets would fight.
+"""
+
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
+from scipy.linalg import blas, lapack
 
-from nngp._numerics.runtime import precision
+from nngp._runtime import backend, on_host, precision
 
 Matrix = Float[Array, "n n"]
-LARGEST_JITTER = 2.5e-5  # As a share of the variance: white noise of 0.5% in amplitude.
 
 
-def diagonal(matrix: Matrix) -> Array:
-    """A strided slice compiles faster than `jnp.diag`, but may copy the matrix."""
-    if len(matrix) > 256:
-        return jnp.diag(matrix)
-    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+def cholesky(matrix: Any, added: Any) -> Matrix:
+    """The lower factor L of `matrix + diag(added)`, or NaN. It may overwrite `matrix`."""
+    if not on_host():
+        shifted = matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * added
+        return lax.linalg.cholesky(shifted, symmetrize_input=False)
+    matrix.flat[:: len(matrix) + 1] += added
+    upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+    if failed:
+        upper[:] = np.nan
+    return upper.T
 
 
-def cholesky(matrix: Matrix, added: Array | float) -> Matrix:
-    """The lower factor L of `matrix + diag(added)`. It is NaN if there is none."""
-    shifted = matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * added
-    return lax.linalg.cholesky(shifted, symmetrize_input=False)
-
-
-def rounding_level(n: int) -> float:
-    """The share of a diagonal entry that rounding can take from an n x n factorisation."""
-    return max(n, 512) * float(precision().eps)  # A floor, as the solves amplify it further.
-
-
-def is_reliable(factor: Matrix) -> Array:
-    """A singular matrix often factors without a NaN, but its smallest pivot gives it away."""
-    return jnp.all(diagonal(factor) ** 2 > rounding_level(len(factor)) * jnp.sum(factor**2, axis=1))
-
-
-def forward_solve(factor: Matrix, right: Array) -> Array:
-    """L⁻¹ right."""
-    return solve_triangular(factor, right, lower=True)
-
-
-def backward_solve(factor: Matrix, right: Array) -> Array:
-    """L⁻ᵀ right."""
-    return solve_triangular(factor, right, lower=True, trans=1)
-
-
-def solve(factor: Matrix, right: Array) -> Array:
-    """(L Lᵀ)⁻¹ right."""
-    return cho_solve((factor, True), right)
-
-
-def quadratic_form(factor: Matrix, rows: Array, full: bool = False) -> Array:
-    """rows (L Lᵀ)⁻¹ rowsᵀ: its diagonal, or the `full` matrix."""
-    columns = forward_solve(factor, rows.T)
-    return columns.T @ columns if full else jnp.sum(columns**2, axis=0)
-
-
-def log_determinant(factor: Matrix) -> Array:
-    """log det(L Lᵀ)."""
-    return 2 * jnp.sum(jnp.log(diagonal(factor)))
-
-
-@jax.custom_jvp
-def log_determinant_of_scaled(gram: Matrix, root: Array, factor: Matrix) -> Array:
-    """log det B, given the `factor` of B = I + root gram root."""
-    return log_determinant(factor)
-
-
-@log_determinant_of_scaled.defjvp
-def _log_determinant_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # d log det B = tr(B⁻¹ dB), which is cheaper than differentiating the factorisation.
-    (gram, root, factor), (d_gram, d_root, _) = primals, tangents
-    weights = inverse(factor) * root
-    change = root @ jnp.sum(weights * d_gram, 1) + 2 * d_root @ jnp.sum(weights * gram, 1)
-    return log_determinant_of_scaled(*primals), change
+def triangular_solve(factor: Matrix, right: Any, transposed: bool = False) -> Array:
+    """L⁻¹ right, or L⁻ᵀ right."""
+    if not on_host():
+        return solve_triangular(factor, right, lower=True, trans=int(transposed))
+    return (blas.dtrsm(1.0, factor.T, right, trans_a=not transposed)).reshape(right.shape)
 
 
 def inverse(factor: Matrix) -> Matrix:
-    """(L Lᵀ)⁻¹, by halves: under half the work of `solve`."""
+    """(L Lᵀ)⁻¹."""
+    if on_host():
+        return lapack.dpotri(factor.T)[0].T
     if len(factor) <= 384:
         return solve(factor, jnp.eye(len(factor), dtype=factor.dtype))
-    half = len(factor) // 2
+    half = len(factor) // 2  # By halves, it is under half the work of `solve`.
     first, last = factor[:half, :half], inverse(factor[half:, half:])
-    gain = backward_solve(first, factor[half:, :half].T)
+    gain = triangular_solve(first, factor[half:, :half].T, transposed=True)
     cross = -gain @ last
     return jnp.block([[inverse(first) - cross @ gain.T, cross], [cross.T, last]])
 
 
-def draw(
-    noise: Array, covariance: Matrix, scale: Array, count: Array, jitter: Array | None
-) -> Array:
-    """Gaussian draws at the first `count` points, from standard normal `noise`.
+def dot(a: Any, b: Any) -> Array:
+    """a @ b."""
+    if not on_host():
+        return a @ b
+    if a.ndim == 1:
+        return np.sum(a * b) if b.ndim == 1 else blas.dgemv(1.0, b.T, a)
+    return blas.dgemv(1.0, a.T, b, trans=1) if b.ndim == 1 else blas.dgemm(1.0, b.T, a.T).T
 
-    The default jitter is a small share of each point's `scale`, grown until it works.
+
+def add_product(matrix: Any, times: float, a: Any, b: Any) -> Matrix:
+    """times * matrix + a bᵀ, which must be symmetric. It may overwrite `matrix`."""
+    if not on_host():
+        return times * matrix + a @ b.T
+    if a is b:
+        return blas.dsyrk(1.0, a, times, matrix.T, overwrite_c=True).T
+    return blas.dgemm(1.0, b, a, times, matrix.T, trans_b=1, overwrite_c=True).T
+
+
+def solve(factor: Matrix, right: Array) -> Array:
+    """(L Lᵀ)⁻¹ right."""
+    return triangular_solve(factor, triangular_solve(factor, right), transposed=True)
+
+
+def quadratic_form(factor: Matrix, rows: Array, full: bool = False) -> Array:
+    """rows (L Lᵀ)⁻¹ rowsᵀ: its diagonal, or the `full` matrix."""
+    columns = triangular_solve(factor, rows.T)
+    return dot(columns.T, columns) if full else backend().einsum("ij,ij->j", columns, columns)
+
+
+def log_determinant(factor: Matrix) -> Array:
+    """log det(L Lᵀ)."""
+    return 2 * backend().log(factor.diagonal()).sum()
+
+
+def clearance(factor: Matrix) -> Array:
+    """The least share of a diagonal entry that is left in its pivot.
+
+    A singular matrix often factors without a NaN, but this is then down at `rounding_level`.
     """
-    real = jnp.arange(len(scale)) < count
-    covariance = jnp.where(real[:, None] & real, covariance, jnp.eye(len(scale)))
-    if jitter is not None:
-        return jnp.matvec(cholesky(covariance, jitter), noise)
-    size = jnp.where(scale > 0, scale, 1.0)
-    # A retry through `where` would have a NaN gradient, so search first and factor after.
-    fixed, fixed_size = lax.stop_gradient((covariance, size))
-    share = lax.while_loop(
-        lambda s: (s < LARGEST_JITTER) & jnp.isnan(cholesky(fixed, s * fixed_size)).any(),
-        lambda s: 10 * s,
-        jnp.maximum(count, 16).astype(scale.dtype) * float(precision().eps),
-    )
-    factor = cholesky(covariance, jnp.minimum(2 * share, LARGEST_JITTER) * size)
-    return (scale > 0) * jnp.matvec(factor, noise)
+    return (factor.diagonal() ** 2 / backend().einsum("ij,ij->i", factor, factor)).min()
+
+
+def rounding_level(n: int, eps: float | None = None) -> float:
+    """The share of a diagonal entry that rounding can take from an n x n factorisation."""
+    return max(n, 512) * (eps or float(precision().eps))  # A floor, as solves amplify it further.

@@ -5,6 +5,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,10 +14,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from nngp._numerics.functions import Function, slope, tabulate
+from nngp._numerics.functions import Function, slope, tabulate, values_at
 from nngp._numerics.special import atan2, sqrt
 
 NODE_COUNTS = (24, 36, 54, 80, 120, 180, 270)
+USUAL, WIDE = 10.0, 32.0  # Standard deviations of a pre-activation.
 REACH = 9.0  # Standard deviations. Beyond them lies a probability of 3e-18.
 
 
@@ -84,17 +86,31 @@ def expectation(f: Function, nodes: int, cov: Any) -> Array:
 
 
 @functools.lru_cache(maxsize=64)
-def nodes_needed(f: Function, of_slope: bool, max_std: float, tolerance: float) -> int:
-    """The fewest nodes that agree with the next count on trial pairs across the whole range."""
+def rules(f: Function, of_slope: bool, max_std: float | None, tolerance: float) -> tuple:
+    """One or two pairs of a standard deviation and the nodes that reach it, the narrower first."""
     g = slope(f) if of_slope else f
+    estimate = functools.cache(lambda nodes: jax.jit(lambda cov: _expect(g, g, cov, nodes)))
+    found = []
+    for std in sorted({min(USUAL, max_std or USUAL), max_std or WIDE}):
+        try:
+            found.append((std, _nodes_needed(estimate, g, of_slope, std, tolerance)))
+        except ValueError:
+            if max_std or not found:
+                raise
+    return tuple(found)
+
+
+def _nodes_needed(
+    estimator: Callable, g: Function, of_slope: bool, max_std: float, tolerance: float
+) -> int:
+    """The fewest nodes that agree with the next count on trial pairs across the whole range."""
     # Most activations bend at a scale near 1, which a very wide range would pass over.
     stds = np.minimum(max_std * np.array([0.02, 0.1, 0.3, 0.6, 1.0]), [1, 10, *[np.inf] * 3])
     s, t, theta = np.meshgrid(stds, stds, [0, 0.01, 0.1, 0.5, 1.5, 2.5, 3.1, np.pi], indexing="ij")
     trial = s**2, t**2, s * t * np.cos(theta), (s * t * np.sin(theta)) ** 2
 
     def estimate(nodes: int) -> np.ndarray:
-        with jax.core.eval_context():  # The caller may be inside `jit`.
-            return np.asarray(jax.jit(lambda cov: _expect(g, g, cov, nodes))(trial))
+        return values_at(estimator(nodes), trial)
 
     coarse = estimate(NODE_COUNTS[0])
     for nodes, more in zip(NODE_COUNTS, NODE_COUNTS[1:], strict=False):

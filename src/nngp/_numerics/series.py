@@ -14,7 +14,7 @@ from jaxtyping import Array
 from scipy.linalg import eigh_tridiagonal
 from scipy.special import zeta
 
-from nngp._numerics.blocks import sum_over
+from nngp._numerics.loops import sum_over
 from nngp._numerics.special import horner, sqrt
 
 Squeezed = Callable[[Array], Array]  # m -> k(mr)

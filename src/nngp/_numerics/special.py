@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import log_ndtr
+import scipy.special
 from jaxtyping import Array
 
-from nngp._numerics.blocks import sum_over
-from nngp._numerics.runtime import precision
+from nngp._numerics.loops import sum_over
+from nngp._runtime import on_host, precision
 
 
 def horner(coefficients: Sequence, x: Array) -> Any:
@@ -27,8 +27,10 @@ def horner(coefficients: Sequence, x: Array) -> Any:
     return total
 
 
-def sqrt(x: Array) -> Array:
+def sqrt(x: Any) -> Any:
     """The square root, with slope 0 at 0 so that a cusp has a finite gradient."""
+    if isinstance(x, np.ndarray | np.generic):
+        return np.sqrt(x)
     zero = x == 0
     return jnp.where(zero, 0.0, jnp.sqrt(jnp.where(zero, 1.0, x)))
 
@@ -136,6 +138,10 @@ def inverse_root_of_gamma(key: Array, nu: float, shape: tuple[int, ...]) -> Arra
     return jnp.exp(jnp.minimum(-log_g / 2, -0.75 * math.log(precision().eps)))
 
 
-def inverse_mills(z: Array) -> Array:
-    """The standard normal density over its distribution function, also far in the left tail."""
-    return jnp.exp(-(z**2) / 2 - math.log(2 * math.pi) / 2 - log_ndtr(z, series_order=8))
+def log_ndtr(z: Array) -> Array:
+    """The logarithm of the standard normal distribution function, also far in the left tail."""
+    return scipy.special.log_ndtr(z) if on_host() else jax.scipy.special.log_ndtr(z, series_order=8)
+
+
+def ndtr(z: Array) -> Array:
+    return (scipy if on_host() else jax.scipy).special.ndtr(z)

@@ -1,7 +1,6 @@
 """Any nngp kernel as a GPJax kernel."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +11,7 @@ from jaxtyping import Array
 
 import nngp
 from nngp._fitting.leaves import are_free, as_floats, leaves_of, moved
-from nngp._numerics.runtime import on_device
+from nngp._model import Constant
 
 __all__ = ["Kernel"]
 
@@ -53,7 +52,7 @@ class Kernel(AbstractKernel):
 
     log_scales: Any
     _signs: Any
-    _with_the_rest: Callable = eqx.field(static=True, repr=False)
+    _rest: Constant = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -62,14 +61,20 @@ class Kernel(AbstractKernel):
         fixed: Sequence[str] = (),
         active_dims: list[int] | slice | None = None,
     ):
-        kernel = on_device(as_floats(nngp.GP(kernel).kernel))  # GP refuses anything but a kernel.
+        kernel = as_floats(nngp.GP(kernel).kernel)  # GP refuses anything but a kernel.
         free = jax.tree.unflatten(jax.tree.structure(kernel), are_free(leaves_of(kernel), fixed))
         scales, rest = eqx.partition(kernel, free)
+        scales = jax.tree.map(jnp.asarray, scales)
         signed = _signed(scales)
         self.log_scales = jax.tree.map(lambda v, s: v if s else _log_size(v), scales, signed)
         self._signs = jax.tree.map(lambda v, s: 0 * v if s else jnp.sign(v), scales, signed)
-        self._with_the_rest = partial(eqx.combine, rest)
+        self._rest = Constant(rest)
         super().__init__(active_dims=active_dims, compute_engine=_ENGINE)
+
+    def __setstate__(self, fields: dict) -> None:
+        if "_with_the_rest" in fields:  # As version 0.1.0 saved it.
+            fields["_rest"] = Constant(*fields.pop("_with_the_rest").args)
+        vars(self).update(fields)
 
     @property
     def kernel(self) -> nngp.Kernel:
@@ -77,7 +82,7 @@ class Kernel(AbstractKernel):
         # Taking the sign again gives the signs no gradient, and undoes any weight decay.
         origins = jax.tree.map(jnp.sign, self._signs)
         scales = jax.tree.map(moved, origins, self.log_scales, _signed(origins))
-        return self._with_the_rest(on_device(scales))
+        return eqx.combine(self._rest.value, jax.tree.map(jnp.asarray, scales))
 
     def __call__(self, x: Array, y: Array) -> Array:
         return self.kernel.evaluate(self.slice_input(x), self.slice_input(y))

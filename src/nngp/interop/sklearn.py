@@ -1,23 +1,27 @@
 """Regression and classification as scikit-learn estimators: NumPy in and out, in float64."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import nngp
-from nngp._fitting.leaves import Leaf, as_floats, leaves_of
-from nngp._inputs.options import as_parameter
+from nngp._fitting.leaves import Leaf, leaves_of
+from nngp._fitting.report import NotConverged
+from nngp._inputs.options import UNSET, as_parameter
+from nngp._inputs.tables import as_frame, check_paired
+from nngp._model import replaced
 from nngp._networks.prior import NetworkPrior
-from nngp._numerics.runtime import enable_x64, on_host
 
 __all__ = ["GPClassifier", "GPRegressor"]
 
@@ -37,7 +41,22 @@ def _replaced(node: Any, names: Sequence[str], value: Any) -> Any:
         value = (
             as_parameter(name, value, "non-negative") if name == "scale" else np.array(value, float)
         )
-    return eqx.tree_at(lambda parent: getattr(parent, name), node, value)
+    return replaced(node, **{name: value})
+
+
+def _table(X: Any) -> Any:
+    """A frame keeps its names and its dates. The rest gets scikit-learn's own refusals."""
+    if as_frame(X) is not None and np.ndim(X) != 1:
+        return X
+    return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def _in_numpy(tree: Any) -> Any:
+    return jax.tree.map(lambda v: np.array(v) if isinstance(v, jax.Array) else v, tree)
+
+
+def _setting(leaf: Leaf) -> Any:
+    return None if leaf.value is UNSET else np.asarray(leaf.value).tolist()
 
 
 class _Estimator(BaseEstimator):
@@ -51,11 +70,11 @@ class _Estimator(BaseEstimator):
         """The estimator's parameters.
 
         :param deep: whether to include the kernel's scales, such as `kernel__lengthscale`. In a
-            sum or product they are `kernel__left__lengthscale` and so on.
+            sum or product they are `kernel__left__lengthscale` and so on. An unset scale is None.
         :returns: their values, by name.
         """
         scales = self._scales() if deep else {}
-        return super().get_params(deep) | {name: v.value.tolist() for name, v in scales.items()}
+        return super().get_params(deep) | {name: _setting(leaf) for name, leaf in scales.items()}
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters, as a grid search does. The kernel that was passed in is left alone.
@@ -68,16 +87,14 @@ class _Estimator(BaseEstimator):
         for name, value in scales.items():
             if name not in (known := self._scales()):
                 raise ValueError(f"Invalid parameter {name!r}. The kernel has {sorted(known)}.")
-            if not np.array_equal(value, known[name].value):
-                with enable_x64(True):
-                    self.kernel = on_host(_replaced(self._gp().kernel, known[name].names, value))
+            if not np.array_equal(value, _setting(known[name])):
+                self.kernel = _replaced(self._gp().kernel, known[name].names, value)
         return self
 
     def _scales(self) -> dict[str, Leaf]:
         if not isinstance(self.kernel, nngp.Kernel | None):
             return {}  # `fit` refuses it.
-        with enable_x64(True):
-            leaves = [leaf for leaf in leaves_of(self._gp().kernel) if leaf.learnable]
+        leaves = [leaf for leaf in leaves_of(self._gp().kernel) if leaf.learnable]
         labels = [leaf.label() for leaf in leaves]
         return {
             "kernel__"
@@ -89,19 +106,38 @@ class _Estimator(BaseEstimator):
         kernel = self.kernel
         if kernel is None:
             kernel = nngp.PeriodicNetwork(nngp.Sin(), nngp.StudentT(df=3)).kernel
-        return as_floats(nngp.GP(kernel))  # It may have been built in float32.
+        return nngp.GP(kernel)
 
     def _search_options(self) -> dict[str, Any]:
         options = {"fixed": self.fixed, "restarts": self.restarts, "max_steps": self.max_steps}
         return options | ({"key": _key(self.random_state)} if self.restarts else {})
 
-    def _points(self, X: ArrayLike) -> np.ndarray:
+    def _points(self, X: ArrayLike) -> Any:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float64, reset=False)
+        return validate_data(self, _table(X), reset=False, skip_check_array=True)
+
+    @contextlib.contextmanager
+    def _fitting(self, X: Any, y: Any) -> Iterator[Any]:
+        """Gives the table. A fit that fails leaves the estimator as it was."""
+        before = dict(vars(self))
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", UserWarning)
+                yield validate_data(self, _table(X), y, skip_check_array=True)[0]
+            for doubt in caught:
+                kind = ConvergenceWarning if doubt.category is NotConverged else doubt.category
+                warnings.warn(str(doubt.message), kind, stacklevel=4)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
 
 
 class GPRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
-    """`nngp.fit` as an estimator. Fitting sets `gp_`, `posterior_` and `converged_`.
+    """`nngp.fit` as an estimator.
+
+    Fitting sets `gp_`, `posterior_`, `converged_` and `noise_variance_`, which is 0 if the noise
+    was given and not learned.
 
     :param kernel: any nngp kernel. The default is the sine network's Matérn-3/2.
     :param noise_std: as in `nngp.fit`: one number to start from, or one for each point.
@@ -133,27 +169,38 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
         self.fixed, self.restarts, self.max_steps = fixed, restarts, max_steps
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def __setstate__(self, state: dict) -> None:
+        added = {"noise_variance_": 0.0} if "posterior_" in state else {}  # As 0.1.0 predicted.
+        super().__setstate__(added | state)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, noise_std: ArrayLike | None = None) -> Self:
         """Learn from data.
 
         :param X: n points, of shape (n, d), or a data frame.
         :param y: one target, of shape (n,), or k of them, of shape (n, k).
+        :param noise_std: one for each point, in place of the estimator's own. Cross-validation
+            splits it with the rows.
         :returns: the estimator.
         """
-        x, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True, multi_output=True)
-        with enable_x64(True):
-            gp, noise = self._gp(), self.noise_std
+        gp, noise = self._gp(), self.noise_std if noise_std is None else noise_std
+        with self._fitting(X, y) as x:
+            check_paired(X, y=y)
+            y = y if as_frame(y) is not None else check_array(y, ensure_2d=False, input_name="y")
             if self.optimize:
-                result = nngp.fit(gp, x, targets, noise_std=noise, **self._search_options())[:3]
+                result = nngp.fit(gp, x, y, noise_std=noise, **self._search_options())[:3]
             elif noise is None:
                 raise ValueError("With optimize=False, give noise_std.")
             else:
-                result = gp, gp.condition(x, targets, noise_std=noise), True
-        self.gp_, self.posterior_, self.converged_ = on_host(result)
+                result = gp, gp.condition(x, y, noise_std=noise), True
+            self.gp_, self.posterior_, self.converged_ = _in_numpy(result)
+            found = np.asarray(self.posterior_.noise_std)
+            fixed = [self.fixed] if isinstance(self.fixed, str) else self.fixed
+            learned = self.optimize and found.shape[:1] <= (1,) and "noise_std" not in fixed
+            self.noise_variance_ = np.squeeze(found) ** 2 if learned else 0.0
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
-        """Predict f, without the noise.
+        """Predict. As in scikit-learn, the spread includes a learned noise, and not a given one.
 
         :param X: n points, with the columns that `fit` was given.
         :param return_std: whether to give the standard deviations too.
@@ -163,28 +210,29 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
         if return_std and return_cov:
             raise ValueError("Ask for return_std or return_cov, not both.")
         points = self._points(X)
-        with enable_x64(True):
-            found = on_host(self.posterior_.predict(points, full_covariance=return_cov))
+        mean, variance, covariance = _in_numpy(
+            self.posterior_.predict(points, full_covariance=return_cov)
+        )
         if return_cov:
-            return found.mean, found.covariance
-        return (found.mean, np.sqrt(found.variance)) if return_std else found.mean
+            covariance[np.diag_indices(len(mean))] += self.noise_variance_
+            return mean, covariance
+        return (mean, np.sqrt(variance + self.noise_variance_)) if return_std else mean
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
-        """Draw f, without the noise. Before `fit`, the draws are from the prior.
+        """Draw f, plus any learned noise. Before `fit`, the draws are from the prior.
 
         :param X: n points, with the columns that `fit` was given.
         :param n_samples: how many draws.
         :param random_state: seeds them.
         :returns: an array of shape (n, n_samples), or with k targets (n, k, n_samples).
         """
-        with enable_x64(True):
-            fitted = hasattr(self, "posterior_")
-            source, points = (
-                (self.posterior_, self._points(X)) if fitted else (self._gp(), np.asarray(X))
-            )
-            return np.moveaxis(
-                np.array(source.sample(_key(random_state), points, n_samples)), 0, -1
-            )
+        rng = check_random_state(random_state)
+        if hasattr(self, "posterior_"):
+            draws = np.array(self.posterior_.sample(_key(rng), self._points(X), n_samples))
+            draws += np.sqrt(self.noise_variance_) * rng.standard_normal(draws.shape)
+        else:
+            draws = np.array(self._gp().sample(_key(rng), X, n_samples))
+        return np.moveaxis(draws, 0, -1)
 
 
 class GPClassifier(ClassifierMixin, _Estimator):
@@ -231,18 +279,17 @@ class GPClassifier(ClassifierMixin, _Estimator):
         :param y: their labels.
         :returns: the estimator.
         """
-        x, labels = validate_data(self, X, y, dtype=np.float64)
-        check_classification_targets(labels)
-        with enable_x64(True):
-            gp, method = self._gp(), self.method
+        gp, options = self._gp(), {"method": self.method}
+        with self._fitting(X, y) as x:
+            check_paired(X, y=y)
+            labels = column_or_1d(y, warn=True)
+            check_classification_targets(check_array(labels, dtype=None, ensure_2d=False))
             if self.optimize:
-                result = nngp.fit_classifier(
-                    gp, x, labels, method=method, **self._search_options()
-                )[:3]
+                result = nngp.fit_classifier(gp, x, labels, **options | self._search_options())[:3]
             else:
-                result = gp, gp.classify(x, labels, method=method), True
-        self.gp_, self.classifier_, self.converged_ = on_host(result)
-        self.classes_ = np.unique(labels)
+                result = gp, gp.classify(x, labels, **options), True
+            self.gp_, self.classifier_, self.converged_ = _in_numpy(result)
+            self.classes_ = np.unique(labels)
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -252,8 +299,7 @@ class GPClassifier(ClassifierMixin, _Estimator):
         :returns: a row for each point, and a column for each of `classes_`.
         """
         points = self._points(X)
-        with enable_x64(True):
-            return np.array(self.classifier_.predict(points).probabilities)
+        return np.array(self.classifier_.predict(points).probabilities)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The likeliest classes.

@@ -9,18 +9,15 @@ import numpy as np
 from jax.scipy import stats
 from jaxtyping import Array, ArrayLike, Float
 
+from nngp._compiling import compiled
 from nngp._inputs.arrays import as_points
-from nngp._inputs.errors import float32_advice, require
-from nngp._inputs.options import as_parameter, match_features
-from nngp._model import parameter
-from nngp._networks.periodic.activations import Periodic
-from nngp._networks.periodic.any_activation import PeriodicActivation
-from nngp._networks.periodic.base_kernel import base_kernel, terms_of
-from nngp._networks.periodic.weights import WeightLaw
-from nngp._networks.prior import LimitKernel, NetworkPrior
-from nngp._networks.subclasses import overrides
-from nngp._numerics.blocks import inner
-from nngp._numerics.runtime import compiled, is_traced, precision
+from nngp._inputs.options import UNSET, as_parameter, match_features
+from nngp._model import Movement, declared, parameter
+from nngp._networks.prior import LimitKernel, NetworkPrior, overrides
+from nngp._networks.waves import Periodic, PeriodicActivation
+from nngp._networks.weights import WeightLaw, base_kernel, draw, require_consistency, terms_of
+from nngp._numerics.loops import inner
+from nngp._runtime import float32_advice, is_plain, is_traced, plain, precision, require
 
 
 class PeriodicNetwork(NetworkPrior):
@@ -32,7 +29,9 @@ class PeriodicNetwork(NetworkPrior):
     :param activation: `Sin()`, `SinCos()`, `Triangle()`, `PeriodicReLU()` or
         `PeriodicActivation(f)`.
     :param weights: `Normal()`, `StudentT(df)` or your own `WeightLaw`.
-    :param lengthscale: divides the weights: one number, or one per input.
+        :doc:`/docs/kernels` says which kernel each gives.
+    :param lengthscale: divides the weights: one number, or one per input. If it is left out it is
+        1, and `fit` gives it a value for each input.
     :param frequency: centres the weights on ±frequency, in radians per unit of x, which
         multiplies the weights' kernel by cos(frequency·r): one number, or one per input. The
         default, 0, is stored as None.
@@ -47,7 +46,7 @@ class PeriodicNetwork(NetworkPrior):
     activation: Periodic
     weights: WeightLaw  # type: ignore[misc]
     lengthscale: Array = parameter(power=1)
-    frequency: Array | None = parameter(power=-1)
+    frequency: Array | None = declared(Movement(power=-1, is_frequency=True))
     output_std: Array = parameter()
     output_bias_std: Array = parameter()
     depth: ClassVar[int] = 1  # type: ignore[misc]
@@ -57,7 +56,7 @@ class PeriodicNetwork(NetworkPrior):
         activation: Periodic,
         weights: WeightLaw,
         *,
-        lengthscale: ArrayLike = 1.0,
+        lengthscale: ArrayLike | None = None,
         frequency: ArrayLike | None = None,
         output_std: ArrayLike = 1.0,
         output_bias_std: ArrayLike = 0.0,
@@ -72,7 +71,7 @@ class PeriodicNetwork(NetworkPrior):
                 f"weights must be Normal(), StudentT(df) or another WeightLaw; got {weights!r}."
             )
         self.activation, self.weights = activation, weights
-        self.lengthscale = _as_lengthscale(lengthscale)
+        self.lengthscale = _as_lengthscale(UNSET if lengthscale is None else lengthscale)
         self.frequency = _as_frequency(frequency)
         self.output_std = as_parameter("output_std", output_std, "non-negative")
         self.output_bias_std = as_parameter("output_bias_std", output_bias_std, "non-negative")
@@ -85,14 +84,16 @@ class PeriodicNetwork(NetworkPrior):
             self.activation._check_slope()
         return kernel
 
+    @plain
     def weight_density(self, w: ArrayLike) -> Float[Array, " n"]:
         """The law of a unit's weights, with the lengthscale and frequency applied.
 
         :param w: n weight vectors, of shape (n,) or (n, d).
         :returns: the n values of p(w).
         """
-        return _mixture(self, self._as_weights(w), np.ones(1), np.ones(1))
+        return compiled(_mixture, self)(self._as_weights(w), np.ones(1), np.ones(1))
 
+    @plain
     def spectral_density(self, w: ArrayLike) -> Float[Array, " n"]:
         r"""The probability density of the frequencies in a draw of f.
 
@@ -107,7 +108,7 @@ class PeriodicNetwork(NetworkPrior):
         if not waves.any():
             raise ValueError("The activation is constant, so the network has no frequencies.")
         shares = powers[waves] / powers[waves].sum()
-        return _mixture(self, self._as_weights(w), orders[waves].astype(float), shares)
+        return compiled(_mixture, self)(self._as_weights(w), orders[waves].astype(float), shares)
 
     def _as_weights(self, w: ArrayLike) -> Array:
         points = as_points("w", w)
@@ -141,15 +142,12 @@ class PeriodicNetwork(NetworkPrior):
     def _check_features(self, features: int) -> None:
         match_features("lengthscale", self.lengthscale, features)
         match_features("frequency", self.frequency, features)
+        if is_plain():
+            require_consistency(self.weights, features)
 
     def _draw(self, key: Array, width: int, input_dim: int) -> tuple[Array, Array]:
         weight_key, sign_key, bias_key = jax.random.split(key, 3)
-        weights = self.weights.sample(weight_key, width, input_dim)
-        if weights.shape != (width, input_dim):
-            raise ValueError(
-                f"{type(self.weights).__name__}.sample must return shape {(width, input_dim)}, "
-                f"not {weights.shape}."
-            )
+        weights = draw(self.weights, width, input_dim, weight_key)
         signs = jax.random.rademacher(sign_key, (width, 1), float)
         return signs * weights, jax.random.uniform(bias_key, (1, width), float, -math.pi, math.pi)
 
@@ -178,7 +176,6 @@ def _as_frequency(value: ArrayLike | None) -> Array | None:
     return frequency if is_traced(value) or np.asarray(value).any() else None
 
 
-@compiled
 def _mixture(prior: PeriodicNetwork, w: Array, orders: Array, shares: Array) -> Array:
     """The density of m w, where the order m is drawn with these shares: (6.22)."""
 

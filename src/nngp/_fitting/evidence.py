@@ -1,0 +1,130 @@
+"""Chapters 9 and 10: the log evidence, and its gradient ½ tr((ααᵀ - K_y⁻¹) ∂K_y).
+
+Each class is called with a vector of free parameters, and raises if nothing can be computed there.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from nngp._fitting.parameters import Parameters
+from nngp._inference.classification import approximate
+from nngp._inference.likelihoods import Method
+from nngp._inference.regression import log_of_units, standardised
+from nngp._inference.spaces import FunctionSpace, Slope, Space, space_for
+from nngp._kernels.matrices import diagonal
+from nngp._model import replaced
+from nngp._numerics import linalg
+
+ROUGHLY = 0.05  # The evidence errs by the square of the sites' error, so a search needs little.
+
+
+class Found(NamedTuple):
+    log_evidence: float
+    gradient: np.ndarray
+    gp: Any
+    state: Any  # The noise of a regression, or the sites of a classifier.
+
+
+def _space(gp: Any, x: np.ndarray) -> Space:
+    space = space_for(gp.kernel, x)
+    gp.kernel._check(x, x if isinstance(space, FunctionSpace) else None)
+    return space
+
+
+class Regression:
+    least_gain = 1e-7  # For each observation, below which a step is not worth taking.
+
+    def __init__(self, parameters: Parameters, y: np.ndarray):
+        self.parameters, self.y, self.observations = parameters, y, y.size
+        self.white_noise = -len(y) * np.sum(np.log(2 * np.pi * np.e * np.var(y, axis=0))) / 2
+
+    def __call__(self, values: np.ndarray) -> Found:
+        parameters, model, n = self.parameters, self.parameters.model(values), len(self.y)
+        gp, space = model.gp, _space(model.gp, parameters.x)
+        # Noiseless data drive a learned noise to 0, so it has a floor that is clear of rounding.
+        share, variances = np.zeros(n), np.zeros(n)
+        if parameters.noise.any():
+            variances = np.asarray(diagonal(gp.kernel, space.x))
+            share[variances.argmax()] = 4 * linalg.rounding_level(space.size) * n / space.size
+        floor = np.sum(share * variances)
+
+        log_evidence, slopes, parts = -log_of_units(gp, n), [], []
+        for residual, noise in standardised(gp, self.y, model.noise_std):
+            solution, evidence, clearance = space.regress(residual, noise + floor)  # (9.5)
+            if not clearance > linalg.rounding_level(space.size):
+                raise ValueError(
+                    "The kernel matrix is singular. Add noise with a larger noise_std."
+                )
+            slope, precisions = space.invert(solution, residual, noise + floor)
+            alpha = np.asarray(slope.left)
+            by_noise = (alpha**2 - np.asarray(precisions)[:, None]) / 2  # The diagonal of (9.8).
+            by_log_units = (
+                alpha * np.asarray(residual) - 1 - 2 * by_noise * np.asarray(noise)[:, None]
+            )
+            log_evidence += evidence
+            slopes.append(slope)
+            parts.append(np.sum([alpha, by_noise, by_log_units], axis=1))
+        by_mean, by_noise, by_log_units = np.hstack(parts)
+
+        units = 1.0 if gp.units is None else gp.units
+        gradient = parameters.gradient(
+            space.gradient(slopes, share * by_noise.sum(), parameters.kernel_leaves),
+            mean=by_mean / units,
+            units=by_log_units / units,
+            noise=2 * model.noise_std * by_noise / units**2,
+        )
+        floored = np.sqrt(model.noise_std**2 + floor * units**2) if floor else model.noise_std
+        return Found(float(log_evidence), gradient, gp, floored)
+
+
+class Classification:
+    """Unless it is fixed, each latent mean is the one under which its class has its share.
+
+    So far from the data the classes return to their shares. The evidence would not ensure that,
+    since to it a tight cluster of any size is one observation.
+    """
+
+    least_gain = 1e-5
+
+    def __init__(self, parameters: Parameters, signs: np.ndarray, method: Method):
+        self.parameters, self.signs, self.method = parameters, signs, method
+        self.observations, shares = signs.size, np.mean(signs > 0, axis=1)
+        entropies = -shares * np.log(shares) - (1 - shares) * np.log(1 - shares)
+        self.white_noise, self._offsets = -signs.shape[1] * entropies.sum(), ndtri(shares)
+        # The latest sites, in units of the prior's spread, which a search changes most.
+        self._sites = np.zeros((len(signs), 2, signs.shape[1]))
+
+    def __call__(self, values: np.ndarray) -> Found:
+        parameters, gp, n = self.parameters, self.parameters.model(values).gp, self.signs.shape[1]
+        space = _space(gp, parameters.x)
+        spread = float(np.sqrt(self.method.noise_variance + np.mean(space.hold())))
+        if tied := parameters.mean.any():
+            gp = replaced(gp, mean=np.squeeze(self._offsets * spread))
+        means, units = np.broadcast_to(gp.mean, len(self.signs)), spread ** -np.array([[2], [1]])
+
+        log_evidence, slopes, by_mean, all_sites = 0.0, [], [], []
+        for mean, signs, start in zip(means, self.signs, self._sites * units, strict=True):
+            now, sites, evidence = approximate(space, self.method, mean, signs, start, ROUGHLY)
+            if not np.isfinite(evidence):
+                raise ValueError("The approximation does not converge.")
+            (factor, _, root), left, right = now.solution, [now.alpha], [now.alpha]
+            if (drift := self.method.drift(mean, now)) is not None:
+                moved = space.shrink(factor, root, drift)  # The mode moves by (I + KW)⁻¹ ∂K α.
+                left, right = [now.alpha + moved, now.alpha], [now.alpha, moved]
+            inverse = linalg.inverse(factor)
+            slopes.append(Slope(np.stack(left, 1), np.stack(right, 1), 1, inverse, root))  # (10.21)
+            by_mean.append(np.sum(left[0]))
+            all_sites.append(sites)
+            log_evidence += evidence
+        self._sites = np.array(all_sites) / units
+
+        by_variance = np.full(n, tied * np.dot(by_mean, self._offsets) / (2 * spread * n))
+        gradient = parameters.gradient(
+            space.gradient(slopes, by_variance, parameters.kernel_leaves)
+        )
+        return Found(float(log_evidence), gradient, gp, np.array(all_sites))
+
+
+Evidence = Regression | Classification

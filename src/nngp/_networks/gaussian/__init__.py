@@ -1,1 +1,0 @@
-"""Gaussian weights and biases: chapters 2 and 12."""

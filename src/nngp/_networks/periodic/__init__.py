@@ -1,1 +1,0 @@
-"""Periodic activations: chapters 3 to 8."""
