@@ -42,4 +42,5 @@ parts:
       - file: docs/lecturers
       - file: docs/running
       - file: docs/contributing
+      - file: CHANGELOG
       - file: docs/references

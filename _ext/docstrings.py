@@ -4,7 +4,7 @@ import inspect
 import re
 
 # What conftest.py gives the examples when they are tested.
-SET_UP = ["import jax", "import nngp", 'jax.config.update("jax_enable_x64", True)']
+SET_UP = ["import jax", "import nngp"]
 
 
 def complete_examples(app, what, name, thing, options, lines):

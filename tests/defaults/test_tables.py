@@ -8,6 +8,7 @@ import pytest
 from default_cases import CLASSIFICATIONS, REGRESSIONS, coverage, people, rmse, sine
 from inference_cases import LABELS, NEW, X, Y, matern, rbf
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 from sklearn.datasets import load_digits, load_wine
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import train_test_split
@@ -173,9 +174,24 @@ def test_far_from_the_data_the_classes_return_to_their_shares(learn, gap, counts
 def test_classify_keeps_the_mean_that_it_is_given(mean):
     labels = np.repeat([0, 1, 2], [24, 4, 2])
     far = nngp.GP(rbf().kernel, mean).classify(X, labels).predict([[1e6, 1e6]])
-    latent = mean + np.sqrt(2) * np.random.default_rng(0).normal(size=(200_000, 3))
+    own = special.ndtr(np.broadcast_to(mean, 3) / np.sqrt(2))
     assert_allclose(far.mean[0], mean, atol=1e-12)
-    assert_allclose(far.probabilities[0], np.bincount(latent.argmax(axis=1)) / 200_000, atol=0.01)
+    assert_allclose(far.probabilities[0], own / own.sum(), atol=1e-6)
+
+
+@pytest.mark.parametrize("learn", CLASSIFICATIONS.values(), ids=CLASSIFICATIONS)
+def test_labels_that_repeat_by_design_all_count(learn):
+    cells = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    x = cells.repeat(20, axis=0)
+    chances = learn(matern().kernel, x, x[:, 0] ^ x[:, 1])(cells)[:, 1]
+    assert_allclose(chances, [0, 1, 1, 0], atol=0.05)
+
+
+def test_a_table_given_twice_does_not_make_a_classifier_memorise():
+    x = np.random.default_rng(0).normal(size=(580, 2))
+    labels = x[:, 0] + 0.5 * np.random.default_rng(1).normal(size=580) > 0
+    rows = np.tile(np.arange(80), 2)
+    assert GPClassifier().fit(x[rows], labels[rows]).score(x[80:], labels[80:]) > 0.8
 
 
 # Data that say nothing about the scales
@@ -241,7 +257,7 @@ def test_a_job_that_is_accepted_stays_within_the_limit(name, monkeypatch):
     JOBS[name](*sine(0, 300))  # It is accepted, and what it compiles is not counted below.
     for n in (1600, 1350, 1150, 950, 800, 650, 550, 450, 300):
         accepted, peak = attempt(JOBS[name], n)
-        assert peak < 1.1 * limit
+        assert peak < limit + 0.005  # A few tiles, whatever the size.
         if accepted:
             break
     if name.startswith("fit"):

@@ -178,7 +178,7 @@ def test_a_noise_for_each_point_is_held_and_the_rest_is_a_peak():
     posterior = fitted(matern().kernel, X, y, noise_std=noise)
     assert np.array_equal(posterior.noise_std, noise) and rmse(posterior, X, Y) < 0.3
     slopes = jax.jit(jax.grad(lambda gp: gp.condition(X, y, noise_std=noise).log_evidence))
-    assert np.abs(jax.tree.leaves(slopes(posterior.gp))).max() < 0.02
+    assert np.abs(np.hstack(jax.tree.leaves(slopes(posterior.gp)))).max() < 0.02
 
 
 def test_white_noise_is_reported():

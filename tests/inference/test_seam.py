@@ -72,7 +72,9 @@ def test_the_gradient_that_fit_climbs_vanishes_where_the_evidence_is_level(gp, y
 
     def evidence(steps):
         factors = dict(zip(scales, np.exp(steps), strict=True))
-        gp, noise = tree.unflatten([v * factors[i] if i in factors else v for i, v in enumerate(leaves)])
+        gp, noise = tree.unflatten(
+            [v * factors[i] if i in factors else v for i, v in enumerate(leaves)]
+        )
         return gp.condition(X, y, noise_std=noise).log_evidence
 
     assert np.abs(central_difference(evidence, np.zeros(len(scales)))).max() < 0.1

@@ -25,6 +25,7 @@ class Found(NamedTuple):
     gradient: np.ndarray
     gp: Any
     state: Any  # The noise of a regression, or the sites of a classifier.
+    error: float = 1.0  # The mean square of the leave-one-out errors, over the variance of y.
 
 
 def _space(gp: Any, x: np.ndarray) -> Space:
@@ -65,8 +66,9 @@ class Regression:
             )
             log_evidence += evidence
             slopes.append(slope)
-            parts.append(np.sum([alpha, by_noise, by_log_units], axis=1))
-        by_mean, by_noise, by_log_units = np.hstack(parts)
+            left_out = (alpha / np.asarray(precisions)[:, None]) ** 2 / np.var(residual, axis=0)
+            parts.append(np.sum([alpha, by_noise, by_log_units, left_out], axis=1))
+        by_mean, by_noise, by_log_units, errors = np.hstack(parts)
 
         units = 1.0 if gp.units is None else gp.units
         gradient = parameters.gradient(
@@ -76,7 +78,7 @@ class Regression:
             noise=2 * model.noise_std * by_noise / units**2,
         )
         floored = np.sqrt(model.noise_std**2 + floor * units**2) if floor else model.noise_std
-        return Found(float(log_evidence), gradient, gp, floored)
+        return Found(float(log_evidence), gradient, gp, floored, errors.mean() / n)
 
 
 class Classification:
@@ -88,11 +90,12 @@ class Classification:
 
     least_gain = 1e-5
 
-    def __init__(self, parameters: Parameters, signs: np.ndarray, method: Method):
+    def __init__(
+        self, parameters: Parameters, signs: np.ndarray, shares: np.ndarray, method: Method
+    ):
         self.parameters, self.signs, self.method = parameters, signs, method
-        self.observations, shares = signs.size, np.mean(signs > 0, axis=1)
-        entropies = -shares * np.log(shares) - (1 - shares) * np.log(1 - shares)
-        self.white_noise, self._offsets = -signs.shape[1] * entropies.sum(), ndtri(shares)
+        self.observations, self._offsets = signs.size, ndtri(shares)
+        self.white_noise = np.log(np.where(signs.T > 0, shares, 1 - shares)).sum()
         # The latest sites, in units of the prior's spread, which a search changes most.
         self._sites = np.zeros((len(signs), 2, signs.shape[1]))
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 from nngp._fitting.evidence import Classification, Regression
 from nngp._fitting.leaves import as_floats
 from nngp._fitting.parameters import Hyperparameters, Parameters, column_spreads
-from nngp._fitting.repeats import first_copies
+from nngp._fitting.repeats import first_copies, first_labelled_copies
 from nngp._fitting.report import ClassifierFit, Fit, verdict
 from nngp._fitting.screen import Screen
 from nngp._fitting.search import Effort, Peak, maximise
@@ -167,13 +167,17 @@ def fit_classifier(
     """
     effort = _checked("fit_classifier", gp, Effort(restarts, key, max_steps, progress))
     gp, points, columns, classes, signs = gp._with_labels(x, labels, method, copies=2)
-    parameters = Parameters(Hyperparameters(_with_amplitude(gp), None), fixed, points, 1.0)
+    # Copies play no part in the choice of scales, and then count as the user gave them.
+    kept = np.unique(first_labelled_copies(points, signs))
+    parameters = Parameters(Hyperparameters(_with_amplitude(gp), None), fixed, points[kept], 1.0)
     best, sites, converged, message = parameters.model(parameters.given).gp, None, True, ALL_FIXED
     if parameters.given.size:
-        evidence = Classification(parameters, signs, METHODS[method])
-        peak = maximise(evidence, Screen(parameters, 3 * signs.T, True), parameters.start, effort)
+        shares, screen = np.mean(signs > 0, axis=1), Screen(parameters, 3 * signs.T[kept], True)
+        evidence = Classification(parameters, signs[:, kept], shares, METHODS[method])
+        peak = maximise(evidence, screen, parameters.start, effort)
         assert peak.found
-        best, sites, converged = peak.found.gp, peak.found.state, peak.converged
+        best, converged = peak.found.gp, peak.converged
+        sites = peak.found.state if len(kept) == len(points) else None
         message = verdict(peak, peak.height - evidence.white_noise, "the classes' shares")
     best = _finished(best, parameters, columns)
     classifier = best._classify(points, columns, classes, signs, method, sites)
@@ -194,7 +198,7 @@ def _with_amplitude(gp: GP) -> GP:
 
 def _finished(gp: GP, parameters: Parameters, columns: Columns) -> GP:
     """Scales that were shaped to a frame's columns must find them again in any later frame."""
-    by_name = parameters.unset.any() and columns[0][0] is not None
+    by_name = parameters.shaped.any() and columns[0][0] is not None
     return jax.tree.map(returned, replaced(gp, _columns=columns) if by_name else gp)
 
 

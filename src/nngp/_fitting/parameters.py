@@ -32,9 +32,9 @@ class Parameters:
         self._tree: Any = jax.tree.structure(model)
         leaves = leaves_of(model)
         self._is_free = are_free(leaves, fixed)
-        unset = [leaf.value is UNSET and len(self._columns(leaf)) > 1 for leaf in leaves]
+        unset = [leaf.value is UNSET for leaf in leaves]
         shaped = [
-            np.ones(len(self._columns(leaf))) if is_unset and free else leaf.value
+            np.ones(len(self._columns(leaf))).squeeze() if is_unset and free else leaf.value
             for leaf, is_unset, free in zip(leaves, unset, self._is_free, strict=True)
         ]
         model = as_floats(self._tree.unflatten(shaped))
@@ -48,6 +48,7 @@ class Parameters:
         self.power, signed, _, is_frequency = map(self._spread, moves)
         self.signed, self.is_frequency = signed > 0, is_frequency > 0
         self.column = self._spread(map(self._own_columns, self._leaves)).astype(int)  # Or -1.
+        self.shaped = self.unset & (self.column >= 0)
         self.length = self._spread(map(self._length, self._leaves))  # How far its inputs spread.
         # An unset scale starts at the data's spread, so that no start depends on a column's units.
         self.start = np.where(self.unset, self.length**self.power, self.given)
@@ -76,7 +77,7 @@ class Parameters:
 
     def ties(self, shared: bool) -> np.ndarray:
         """Which coordinate of a search moves each entry. `shared` moves an unset scale as one."""
-        entries = np.where(self.unset & shared, -1 - self.leaf, np.arange(len(self.given)))
+        entries = np.where(self.shaped & shared, -1 - self.leaf, np.arange(len(self.given)))
         return np.unique(entries, return_inverse=True)[1]
 
     def label(self, entry: Any) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 def first_copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """For each row, the first of which it is a copy. For most rows that is the row itself."""
-    own, places = np.arange(len(x)), _groups(np.column_stack([_ranks(column) for column in x.T]))
+    own, places = np.arange(len(x)), _places(x)
     if len(np.unique(places)) == len(x):
         return own
     ranks = [_ranks(column) for column in y.T]
@@ -23,6 +23,22 @@ def first_copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # Among many replicates of a few values, most rows are ties, so count the values that tie.
     tied = len(np.unique(firsts[~distinct]))
     return own if 10 * min(steps) >= tied else firsts
+
+
+def first_labelled_copies(x: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """The same for labels, to which a copy would be proof that the kernel should only memorise.
+
+    Labels tie all the time. So repeats are also honest if most places have several, as in a design.
+    """
+    own, places = np.arange(len(x)), _places(x)
+    firsts = _groups(np.column_stack([places, signs.T]))
+    distinct, tied = np.sum(firsts == own), len(np.unique(firsts[firsts != own]))
+    conflicts = distinct - len(np.unique(places))
+    return own if 10 * conflicts >= tied or 3 * distinct < len(x) else firsts
+
+
+def _places(x: np.ndarray) -> np.ndarray:
+    return _groups(np.column_stack([_ranks(column) for column in x.T]))
 
 
 def _ranks(column: np.ndarray) -> np.ndarray:

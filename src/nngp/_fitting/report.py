@@ -84,7 +84,9 @@ def _scales(gp: GP, columns: Columns, x: Any) -> list[tuple[str, str, str]]:
             name, kind = columns[places[i]]
             unit = {1: " days", -1: " per day"}.get(int(power), "") * (kind != NUMBERS)
             column = f"column {places[i]}" * (len(columns) > 1) if name is None else str(name)
-            rows.append((leaf.label() if i == shown[0] else "", column, _numbers(values.flat[i]) + unit))
+            rows.append(
+                (leaf.label() if i == shown[0] else "", column, _numbers(values.flat[i]) + unit)
+            )
         if len(shown) < values.size:
             rows.append(("", "", f"and {values.size - len(shown)} columns that matter less"))
     return rows

@@ -22,6 +22,7 @@ class Trial(NamedTuple):
     score: float
     values: np.ndarray
     residuals: Any = None  # What the model leaves unexplained at the screen's points.
+    error: float = 1.0  # The mean square of the leave-one-out errors, over the variance of y.
 
 
 class Level(NamedTuple):
@@ -33,6 +34,7 @@ class Level(NamedTuple):
     noise: np.ndarray  # A variance.
     mean: np.ndarray
     residuals: np.ndarray
+    error: float
 
 
 class Screen:
@@ -79,7 +81,7 @@ class Screen:
         if self.is_flat or not np.isfinite(gram).all() or np.trace(gram) <= 0:
             return Trial(-math.inf, values)
         level = self._best_level(gp, gram)
-        return Trial(level.score, self._at_level(values, level), level.residuals)
+        return Trial(level.score, self._at_level(values, level), level.residuals, level.error)
 
     def _best_level(self, gp: Any, gram: np.ndarray) -> Level:
         spectrum, vectors = eigh(self._weights * gram * self._weights.T, driver="evd")
@@ -100,13 +102,16 @@ class Screen:
 
         # Where the data cannot choose, take a middling level, from which a descent can move.
         level = np.argmax(scores - 0.1 * oddness, axis=0, keepdims=True)
-        pulls = np.take_along_axis((y - shift * ones) / spread, level, axis=0)[0]
+        inverse = 1 / np.take_along_axis(np.broadcast_to(spread, (LEVELS, *y.shape)), level, 0)[0]
+        alpha = dot(vectors, (y - np.take_along_axis(shift, level, 0)[0] * ones) * inverse)
+        left_out = alpha / dot(vectors**2, inverse) / self._weights
+        error = 1.0 if self._for_labels else float(np.mean(left_out**2 / self._variance))
         scores, size, noise, shift = (
             np.take_along_axis(np.broadcast_to(each, scores.shape), level, axis=0).ravel()
             for each in (scores, factor * size, factor * noise, shift)
         )
         score = float(scores.sum() + y.shape[1] * np.log(self._weights).sum())
-        return Level(score, size, size / squared_units, noise, centre + shift, dot(vectors, pulls))
+        return Level(score, size, size / squared_units, noise, centre + shift, alpha, error)
 
     def _at_level(self, values: np.ndarray, level: Level) -> np.ndarray:
         parameters, values = self.parameters, values.copy()

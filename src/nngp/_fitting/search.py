@@ -64,7 +64,7 @@ def maximise(evidence: Evidence, screen: Screen, given: np.ndarray, effort: Effo
         shared = search.from_the_data()
         if shared.found is None:
             raise ValueError(f"The evidence cannot be computed at the start. {shared.message}")
-        if not parameters.unset.any():
+        if not parameters.shaped.any():
             return shared
 
         def gain(peak: Peak) -> float:
@@ -86,7 +86,7 @@ def price(parameters: Parameters, values: np.ndarray) -> float:
     but the first. A column matters once it has 1/n of the squared distance between points.
     """
     n, total = len(parameters.x), 0.0
-    for leaf in set(parameters.leaf[parameters.unset]):
+    for leaf in set(parameters.leaf[parameters.shaped]):
         own = parameters.leaf == leaf
         squared = parameters.relevance(values)[own] ** 2
         varies = np.ptp(parameters.x[:, parameters.column[own]], axis=0) > 0
@@ -110,6 +110,7 @@ class Search:
     ):
         self.evidence, self.screen, self.effort, self.tick = evidence, screen, effort, tick
         self.parameters, self.ties, self.best = evidence.parameters, ties, Peak(given)
+        self.ends: list[Peak] = []
 
     def from_the_data(self) -> Peak:
         screen, given = self.screen, self.best.values
@@ -117,7 +118,7 @@ class Search:
             self.attempt(given)
         peaks = starts.promising(screen, given)
         for peak in peaks:
-            if not self.best.found or peak.score > screen(self.best.values).score - starts.CLOSE:
+            if not self.best.found or peak.score > screen(self.best.values).score - starts.DECISIVE:
                 self.attempt(peak.values)
         if not self.best.found and not designed:
             self.attempt(given)
@@ -125,7 +126,20 @@ class Search:
         if screen.is_exact and not (peaks and starts.explains_much(screen, peaks[0])):
             for values in starts.before_giving_up(screen, self.best.values):
                 self.attempt(values)
-        return self.restart(peaks[0].values if peaks else given)
+        best = self.restart(peaks[0].values if peaks else given)
+        return self.safest() if self.parameters.unset.any() and best.found else best
+
+    def safest(self) -> Peak:
+        """The best, unless a peak nearly as high has clearly smaller leave-one-out errors.
+
+        Where the noise is uneven, the evidence can prefer a short scale that chases its worst rows.
+        """
+        errors = [
+            (end.found.error * (starts.SAFER if end is self.best else 1), i)
+            for i, end in enumerate(self.ends)
+            if end.found and end.height > self.best.height - starts.DECISIVE
+        ]
+        return self.ends[min(errors)[1]]
 
     def from_peak(self, peak: Peak, is_hopeless: Callable[[Peak], bool]) -> Peak:
         # A noise or an amplitude that has gone to 0 has no slope, so the screen sets them again.
@@ -151,7 +165,7 @@ class Search:
         return self.best
 
     def attempt(self, values: np.ndarray, is_hopeless: Callable | None = None) -> bool:
-        end = self.descend(values, is_hopeless)
+        self.ends.append(end := self.descend(values, is_hopeless))
         if better := end.height > self.best.height + TIE or not self.best.found:
             self.best = end
         return better

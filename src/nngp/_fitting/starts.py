@@ -11,6 +11,10 @@ from nngp._fitting.screen import Screen, Trial
 
 LONGEST = 8.0  # In spreads of the data.
 CLOSE = 3.0  # Scores this near to the best may yet lead to a higher peak.
+DECISIVE = 10.0  # A lead in log evidence that uneven noise is unlikely to have caused.
+SAFER = (
+    0.8  # Leave-one-out errors whose mean square is this share of another's are clearly smaller.
+)
 MOST_SWEPT = 6  # Columns, in one round of sweeps.
 
 
@@ -44,15 +48,14 @@ def is_designed(parameters: Parameters) -> bool:
 
 def promising(screen: Screen, given: np.ndarray) -> list[Trial]:
     """The peaks of the score as the resolution goes from the data's range down to its spacing."""
-    parameters, peaks = screen.parameters, []
+    parameters, peaks, tried = screen.parameters, [], []
     signed = np.flatnonzero(parameters.signed & ~parameters.mean & (parameters.given != 0))
     resolutions = _resolutions(screen.spacing / 2, 2.0) if parameters.power.any() else [1.0]
     for negated in [-1, *signed[-4:]]:
         signs = np.where(np.arange(len(given)) == negated, -1, 1)
         for shape in _shapes(parameters):
-            peaks += _peaks(
-                [screen(signs * at_resolution(parameters, r * shape)) for r in resolutions]
-            )
+            trials = [screen(signs * at_resolution(parameters, r * shape)) for r in resolutions]
+            peaks, tried = peaks + _peaks(trials), tried + trials
     best = max(peaks, key=lambda peak: peak.score, default=Trial(-math.inf, given))
     if is_designed(parameters) or not peaks or np.any(parameters.column[~parameters.unset] >= 0):
         own = screen(given)
@@ -60,7 +63,9 @@ def promising(screen: Screen, given: np.ndarray) -> list[Trial]:
     rhythms = [screen(start) for base in (given, best.values) for start in _rhythms(screen, base)]
     peaks += sorted(rhythms, key=lambda trial: -trial.score)[:1]
     peaks.sort(key=lambda peak: -round(peak.score, 3))
-    return [peak for peak in peaks[:3] if peak.score > peaks[0].score - CLOSE]
+    safer = [t for t in tried if t.score > best.score - DECISIVE and t.error < SAFER * best.error]
+    peaks = [peak for peak in peaks[:3] if peak.score > peaks[0].score - CLOSE]
+    return peaks + sorted(safer, key=lambda trial: trial.error)[:1]
 
 
 def _shapes(parameters: Parameters) -> list[np.ndarray]:
@@ -70,10 +75,10 @@ def _shapes(parameters: Parameters) -> list[np.ndarray]:
     """
     spreads, plain = column_spreads(parameters.x), np.ones(len(parameters.given))
     ratios = np.log(np.ptp(parameters.x, axis=0) / spreads)
-    if not parameters.unset.any() or not spreads.any() or np.std(ratios[spreads > 0]) < 0.3:
+    if not parameters.shaped.any() or not spreads.any() or np.std(ratios[spreads > 0]) < 0.3:
         return [plain]
     by_range = np.exp(np.where(spreads > 0, ratios - np.median(ratios[spreads > 0]), 0.0))
-    return [plain, np.where(parameters.unset, by_range[parameters.column], 1.0)]
+    return [plain, np.where(parameters.shaped, by_range[parameters.column], 1.0)]
 
 
 def _peaks(trials: list[Trial]) -> list[Trial]:
@@ -94,7 +99,7 @@ def _rhythms(screen: Screen, values: np.ndarray) -> Iterator[np.ndarray]:
     for entry in np.flatnonzero(parameters.is_frequency & (values != 0)):
         lasting = parameters.siblings(entry) & (parameters.power == 1)
         for frequency in _periodogram_peaks(parameters.coordinate(entry), screen.all_y):
-            for resolution in (2.0, 0.25):
+            for resolution in (LONGEST, 1.0, 0.125):
                 start = np.where(lasting, resolution * parameters.length, values)
                 start[entry] = math.copysign(frequency, values[entry])
                 yield start

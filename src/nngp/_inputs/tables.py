@@ -50,7 +50,7 @@ def label(name: str, column: Any) -> str:
 
 
 def check_kinds(name: str, found: Columns, expected: Columns) -> None:
-    for i, ((_, kind), (column, wanted)) in enumerate(zip(found, expected, strict=True)):
+    for i, ((column, kind), (_, wanted)) in enumerate(zip(found, expected, strict=True)):
         if kind != wanted and {kind, wanted} not in ALIKE:
             raise ValueError(
                 f"{label(name, i if column is None else column)} holds {kind}, where {wanted} "

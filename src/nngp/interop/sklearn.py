@@ -46,7 +46,7 @@ def _replaced(node: Any, names: Sequence[str], value: Any) -> Any:
 
 def _table(X: Any) -> Any:
     """A frame keeps its names and its dates. The rest gets scikit-learn's own refusals."""
-    if as_frame(X) is not None and np.ndim(X) != 1:
+    if hasattr(as_frame(X), "columns"):
         return X
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
