@@ -8,6 +8,11 @@ on:
 permissions:
   contents: read
 
+# A branch's runs take turns from the start, or an older push could finish last and be published.
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
 jobs:
   test:
     runs-on: ubuntu-latest
@@ -26,7 +31,6 @@ jobs:
     if: github.event_name == 'push'
     needs: test
     runs-on: ubuntu-latest
-    concurrency: publish
     permissions:
       contents: write
       pages: write
