@@ -43,6 +43,17 @@ def test_every_public_name_is_there_with_a_link_to_its_definition(parsed):
         assert name.rpartition(".")[2] in parsed(f"docs/{path}").find(id=line).get_text()
 
 
+def test_fields_are_described_and_adapters_do_not_borrow_their_peers_words(parsed):
+    def words(name):
+        return parsed("docs/api.html").find(id=f"nngp.{name}").find_next_sibling("dd").text.strip()
+
+    for result in [nngp.Fit, nngp.Prediction]:
+        assert all(words(f"{result.__name__}.{field}") for field in result._fields)
+    assert "Alias for field" not in parsed("docs/api.html").text
+    for name in ["interop.tinygp.Kernel.evaluate", "interop.gpjax.Kernel.__call__"]:
+        assert not words(name).startswith("Evaluate the kernel")
+
+
 def test_a_function_shows_its_arguments_and_leads_to_its_source(reader):
     page = reader.open("docs/api.html")
     for function in [nngp.fit, nngp.sample_posterior]:
