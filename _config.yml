@@ -39,6 +39,8 @@ sphinx:
       options: {enableMenu: false}
     templates_path: [_templates]
     html_context: {default_mode: auto}
+    # _static/figures.js enlarges a figure in place.
+    html_scaled_image_link: false
     default_role: code
     myst_heading_anchors: 3
     nb_merge_streams: true

@@ -1,5 +1,6 @@
 """Turns what reads well in Jupyter into what reads well as a page, and mends the theme."""
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -24,6 +25,14 @@ def describe_figures(app, doctree):
             image["alt"] = figure.metadata["image/png"]["alt"]
 
 
+def drop_titles(page):
+    """A folded cell's first line is its title in a notebook. The page's folds have their own."""
+    for comment in page.select(".cell_input pre > span:first-child + .c1"):
+        if comment.get_text().startswith("# @title "):
+            comment.next_sibling.replace_with(comment.next_sibling.removeprefix("\n"))
+            comment.decompose()
+
+
 def start_writing(app, env):
     """Links and the search span the book, so every build writes every page."""
     chapters = read_chapters(app.srcdir)
@@ -36,6 +45,7 @@ def start_writing(app, env):
 def mark_up(app, pagename, templatename, context, doctree):
     if doctree is not None:
         page = BeautifulSoup(context["body"], "html.parser")
+        drop_titles(page)
         lay_out_equations(page)
         mark_captions(page)
         mark_references(page, pagename, app.link_targets.works)
@@ -56,16 +66,16 @@ def finish_writing(app, error):
         write_passages(app.passages, app.outdir)
 
 
-def drop_thebe(app, pagename, templatename, context, doctree):
-    """The book runs no live kernel, and Thebe's script is declared twice on every page."""
-    scripts = context.get("script_files", [])
-    scripts[:] = [s for s in scripts if "thebe" not in f"{s.filename}{s.attributes}".lower()]
+def drop_scripts(app, pagename, templatename, context, doctree):
+    """Thebe has no kernel here. Sphinx's highlighter has no search, and wipes what Back needs."""
+    scripts, unused = context.get("script_files", []), re.compile("thebe|sphinx_highlight", re.I)
+    scripts[:] = [s for s in scripts if not unused.search(f"{s.filename}{s.attributes}")]
 
 
 def setup(app):
     app.connect("doctree-read", describe_figures)
     app.connect("env-updated", start_writing)
     app.connect("html-page-context", mark_up, priority=400)  # Before MathJax is chosen.
-    app.connect("html-page-context", drop_thebe, priority=900)
+    app.connect("html-page-context", drop_scripts, priority=900)
     app.connect("build-finished", finish_writing)
     return {"parallel_read_safe": True, "parallel_write_safe": False}

@@ -9,18 +9,13 @@
     return target?.closest(".equation") ?? target;
   };
   const land = () => unfold()?.scrollIntoView({ behavior: "instant" });
-  addEventListener("hashchange", land);
-
-  // The browser has scrolled before the maths is set, which moves everything below it.
-  let reading = false;
-  for (const type of ["wheel", "touchmove", "keydown", "pointerdown"]) {
-    addEventListener(type, () => { reading = true; }, { once: true, passive: true });
-  }
-  addEventListener("load", async () => {
-    unfold();
-    await window.MathJax?.startup?.promise;
-    await document.fonts.ready;
-    if (!reading && performance.getEntriesByType("navigation")[0]?.type === "navigate") land();
+  // Where the reader has been before, returning.js takes them back instead.
+  const isNew = () => !history.state?.place;
+  addEventListener("hashchange", () => isNew() && land());
+  addEventListener("DOMContentLoaded", () => {
+    if (!isNew()) return;
+    addEventListener("load", unfold);
+    onceSettled(land);
   });
 
   addEventListener("click", ({ target }) => {

@@ -33,6 +33,40 @@ def test_mentions_lead_to_equations_figures_and_papers(reader):
     assert author in entry and year in entry
 
 
+@pytest.mark.parametrize(("screen", "by"), [("desktop", "http"), ("phone", "file")])
+def test_back_returns_to_the_citation_with_everything_still_open(reader, screen, by):
+    page = reader.open(f"{SINE}#equation-4-1", screen, by=by)
+    page.locator("button.tick:visible").first.click()
+    page.get_by_text("Show the code").first.click()
+    page.locator("details:not(.hide) > summary").first.click()
+    opened = page.locator(".bd-article details[open], .check:visible")
+    for citation in ["#equation-4-", "#ref-"]:  # Within the page, and then to another.
+        link = page.locator(f"a.mention[href*='{citation}']:visible").last
+        link.evaluate("e => e.scrollIntoView({block: 'center', behavior: 'instant'})")
+        top = link.bounding_box()["y"]
+        reader.follow(link)
+        page.go_back()
+        reader.settle()
+        assert page.url.endswith("#equation-4-1") and opened.count() == 3
+        assert link.bounding_box()["y"] == pytest.approx(top, abs=3)
+
+
+def test_on_a_phone_a_figure_enlarges_in_place_and_a_table_keeps_its_row_names(reader):
+    page = reader.open(SINE, "phone")
+    image = page.locator(".cell_output img").first
+    image.click()
+    assert image.bounding_box()["width"] > 550 and page.url.endswith(SINE)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    page.get_by_role("button", name="Fit to the page").click()
+    assert image.bounding_box()["width"] < 375
+
+    page.locator("details").evaluate_all("all => all.forEach(e => { e.open = true })")
+    table = page.locator(".columns:has(.row-name):visible").first
+    table.evaluate("e => { e.append(' '.repeat(200) + '.'); e.scrollLeft = 100 }")
+    assert table.evaluate("e => e.scrollLeft") == 100
+    assert table.locator(".row-name").first.bounding_box()["x"] == table.bounding_box()["x"]
+
+
 def test_an_equation_of_another_chapter_has_a_preview_and_a_link(reader, site, parsed):
     elsewhere = "section > p > a[data-tex]:not([href^='#'])"
     chapters = sorted(site.glob("notebooks/*.html"))
@@ -104,12 +138,28 @@ def test_search_finds_a_result_by_name_and_says_when_it_finds_nothing(reader, pa
     row = parsed("docs/results.html").select_one("tr:has(a[href*='#equation-4-'])")
     page = reader.open(f"search.html?{urlencode({'q': row.td.text})}")
     page.wait_for_selector(f"ul.search a[href='{row.a['href'].removeprefix('../')}']")
-    reader.open("search.html?q=kernel")
-    first = page.locator("ul.search li").count()
-    page.get_by_role("button", name="Show more").click()
-    assert page.locator("ul.search li").count() > first
     reader.open("search.html?q=<b>zzyzx")
     assert page.locator("#search-results").inner_text().strip() == "No passages found."
+
+
+def test_search_puts_first_what_was_meant_and_back_returns_to_the_result(reader):
+    results = reader.page.locator("ul.search li")
+    for typed, first in [("equation 4.7", "#equation-4-7"), ("erf", "/02_"), ("Erf", "#nngp.Erf")]:
+        reader.open(f"search.html?q={typed}")
+        assert first in results.first.locator("a").get_attribute("href")
+    page = reader.open("search.html?q=kernel")
+    first = results.count()
+    page.get_by_role("button", name="Show more").click()
+    assert results.count() == results.locator("p").count() == 2 * first  # Headings have snippets.
+    reader.settle()
+    link = results.last.locator("a")
+    link.scroll_into_view_if_needed()
+    top = link.bounding_box()["y"]
+    with page.expect_navigation():
+        link.click()
+    page.go_back()
+    reader.settle()
+    assert results.count() == 2 * first and link.bounding_box()["y"] == pytest.approx(top, abs=3)
 
 
 def test_the_index_names_the_main_results(reader, site):

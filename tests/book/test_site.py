@@ -57,6 +57,7 @@ TOO_WIDE = """
     ...texts("wraps", all(".cell_input pre").filter(wraps)),
   ];
 """
+HIDDEN_COLUMNS = 'return texts("scrolls", all(".pst-scrollable-table-container").filter(scrolls));'
 
 
 def probe(page, script):
@@ -71,7 +72,7 @@ def test_page_is_sound_on_a_phone_a_desktop_and_paper(reader, site, name):
     if name in SLIDERS:
         try_sliders(reader.use("phone", "dark"), "dark")
     assert probe(reader.use("desktop"), FAULTS) == []
-    assert probe(page, TOO_WIDE) == []
+    assert probe(page, TOO_WIDE) == probe(page, HIDDEN_COLUMNS) == []
     if name in SLIDERS:
         try_sliders(page, "light")
     page.set_viewport_size({"width": 680, "height": 1000})  # A4, within its margins.
