@@ -15,16 +15,24 @@ from hatchling.builders.wheel import WheelBuilder
 
 INSTALL = """\
 # @title Run this first: it installs the nngp package that this chapter was built with
-import base64, importlib.metadata, pathlib, subprocess, sys, tempfile
+import base64, importlib.metadata, importlib.util, os
+import pathlib, shutil, subprocess, sys, tempfile
 
 wheel = pathlib.Path(tempfile.mkdtemp(), "{name}")
 wheel.write_bytes(base64.b64decode('''
 {data}
 '''))
 
+# An environment that uv made has no pip.
+installer = [sys.executable, "-m", "pip", "install"]
+if not importlib.util.find_spec("pip"):
+    if uv := shutil.which(os.environ.get("UV", "uv")):
+        installer = [uv, "pip", "install", "--python", sys.executable]
+    else:
+        subprocess.run([sys.executable, "-m", "ensurepip"], capture_output=True)
+
 def install(*arguments):
-    command = [sys.executable, "-m", "pip", "install", "--quiet", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run([*installer, "--quiet", *arguments], capture_output=True, text=True)
     return done.stderr if done.returncode else ""
 
 # Left free, pip would take the newest BlackJAX, and replace JAX and NumPy to suit it.
@@ -39,7 +47,8 @@ if not error and (error := install(f"{{wheel}}[book]", *held)):
     print("Upgrading", *held, "if need be. Restart the kernel afterwards.")
     error = install(f"{{wheel}}[book]")
 if error:
-    raise RuntimeError(error)"""
+    raise RuntimeError(error)
+importlib.invalidate_caches()"""
 LINK = re.compile(r"\[([^\[\]]*)\]\(([\w./-]+)\.(?:ipynb|md)(#[\w-]+)?\)")
 EXERCISE = re.compile(r"^\*\*(\d+\. [^*]+?)\.\*\* *", re.MULTILINE)
 SOLUTION = re.compile(r"<details><summary>Solution</summary>(.*?)</details>", re.DOTALL)
@@ -65,17 +74,6 @@ def relink(text, site):
     return LINK.sub(replace, text)
 
 
-def fold_code(cell):
-    """Colab ignores Jupyter's metadata, and folds a form, which shows only its title."""
-    if cell.metadata.get("jupyter", {}).get("source_hidden"):
-        drawn = any("data" in output for output in cell.outputs)
-        prompt = cell.metadata.get("mystnb", {}).get("code_prompt_show", "Show the code")
-        title = "The figure's code" if drawn else prompt.removeprefix("Show ").capitalize()
-        cell.source = f"# @title {title}\n{cell.source}"
-        cell.metadata["cellView"] = "form"
-    return cell
-
-
 def split_sections(cell, text):
     """Give each heading a cell, and each solution a heading that both Colab and JupyterLab fold.
 
@@ -99,7 +97,7 @@ def stand_alone(path, install, site):
         if cell.cell_type == "markdown":
             cells += split_sections(cell, relink(cell.source, site))
         else:
-            cells.append(fold_code(cell))
+            cells.append(cell)
     notebook.cells = cells
     solutions = [cell.id for cell in cells if cell.source == SOLUTION_HEADING]
     notebook.metadata["colab"] = {"collapsed_sections": solutions}

@@ -147,7 +147,7 @@ def test_only_a_check_cell_prints_a_tick(chapter):
     assert chapter.number in ABOUT_CHECKS or "✓" not in printed(others)
 
 
-def test_a_check_cell_gives_a_verdict_and_stays_in_view_outside_a_solution(chapter):
+def test_a_check_cell_gives_a_verdict_that_stays_in_view_outside_a_solution(chapter):
     assert chapter.checks == [cell for cell in chapter.cells if "check" in tags(cell)]
     for cell in chapter.checks:
         assert re.search("^[✓✗] ", printed([cell]), re.MULTILINE), cell.source
@@ -211,10 +211,12 @@ def test_papers_that_are_cited_are_in_the_references(chapter):
         assert {(words.split()[-1], year) for words in [first, second] if words} & works(), first
 
 
-def test_what_the_book_folds_is_folded_in_jupyter(chapter):
+def test_what_the_book_folds_is_folded_in_jupyter_and_colab(chapter):
     for cell in chapter.code:
-        tagged = bool({"hide-input", "hide-cell"} & tags(cell))
-        assert cell.metadata.get("jupyter", {}).get("source_hidden", False) == tagged
+        tagged = bool({"check", "hide-input", "hide-cell"} & tags(cell))
+        assert cell.metadata.get("jupyter", {}).get("source_hidden", False) == tagged, cell.id
+        assert (cell.metadata.get("cellView") == "form") == tagged, cell.id
+        assert cell.source.startswith("# @title ") == cell.source.count("# @title") == tagged
         assert tagged or not re.search(r"^(show|slider)\(", cell.source, re.MULTILINE)
 
 
@@ -233,8 +235,18 @@ def test_a_solution_is_folded_with_its_code_and_outputs(chapter):
     assert all(re.match(r"\*\*\d+\. |#{2,3} |$", text) for text in after)
 
 
-def test_says_what_to_do_when_the_package_is_missing(chapter, monkeypatch):
-    for name in ["nngp", "nngp.book"]:
+def test_a_slider_leaves_a_picture_where_scripts_do_not_run(chapter):
+    for output in chapter.outputs:
+        if "nngp-slider" in (html := output.get("data", {}).get("text/html", "")):
+            assert re.search('<img alt="[^"]+" src="data:image/', html)
+
+
+def test_without_the_package_no_cell_leads_to_the_one_on_pypi(chapter, monkeypatch):
+    """Colab answers an ImportError with advice to use pip, and a reader may run past an error."""
+    first, *later = (cell.source for cell in chapter.code)
+    for name in ["nngp", "nngp.book", *re.findall(r"^(?:from|import) (\S+)", first, re.M)]:
         monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(ModuleNotFoundError, match="pip install -r requirements.txt"):
-        exec(chapter.code[0].source, {})
+    with pytest.raises(RuntimeError, match="someone else's.*Download.*requirements.txt") as raised:
+        exec(first, {})
+    assert raised.value.__suppress_context__ and not raised.value.__cause__
+    assert not re.findall(r"^ *(?:from|import) nngp.*", "\n".join(later), re.MULTILINE)

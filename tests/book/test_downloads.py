@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import nbformat
 import pytest
@@ -45,11 +46,7 @@ def test_a_download_is_the_chapter_after_a_cell_that_installs_the_package(site, 
     download, chapter = read(site / f"_sources/{name}.ipynb"), read(ROOT / f"{name}.ipynb").cells
     nbformat.validate(download)
     install, *cells = download.cells
-    for cell, original in zip(of_type("code", cells), of_type("code", chapter), strict=True):
-        if {"hide-input", "hide-cell"} & set(original.metadata.get("tags", [])):
-            title, cell.source = cell.source.split("\n", 1)
-            assert title.startswith("# @title ") and cell.metadata.pop("cellView") == "form"
-        assert cell == original
+    assert of_type("code", cells) == of_type("code", chapter)
 
     def words(cells):
         text = re.sub(r"</?(details|summary)>", " ", LINK.sub("", prose(cells)))
@@ -61,6 +58,28 @@ def test_a_download_is_the_chapter_after_a_cell_that_installs_the_package(site, 
     compile(install.source, name, "exec")
     buttons = parsed(f"{name}.html").select("a[href*='colab.research']")
     assert len(buttons) == bool(os.environ.get("GITHUB_REPOSITORY"))
+
+
+@pytest.mark.parametrize(
+    ("pip", "uv", "starts"),
+    [
+        (True, "uv", ["python -m pip install"] * 2),
+        (None, "uv", ["uv pip install --python python"] * 2),
+        (None, None, ["python -m ensurepip", *["python -m pip install"] * 2]),
+    ],
+)
+def test_the_install_cell_needs_no_pip(site, monkeypatch, tmp_path, pip, uv, starts):
+    source = read(site / f"_sources/{CHAPTERS[0]}.ipynb").cells[0].source
+    run = Mock(return_value=Mock(returncode=0))
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.util.find_spec", lambda name: pip)
+        patch.setattr("shutil.which", lambda name: uv)
+        patch.setattr("subprocess.run", run)
+        patch.setattr("sys.executable", "python")
+        patch.setattr("tempfile.tempdir", str(tmp_path))
+        exec(source, {})
+    commands = [" ".join(call.args[0]) for call in run.call_args_list]
+    assert [command.partition(" --quiet")[0] for command in commands] == starts
 
 
 @pytest.mark.parametrize("name", CHAPTERS)

@@ -27,6 +27,10 @@ def check_cells(path):
     return [cell for cell in cells if "check" in cell.metadata.get("tags", [])]
 
 
+def untitled(cell):
+    return cell.source.partition("\n")[2]
+
+
 def number_of(tick):
     return tick.get_attribute("id").removeprefix("check-").replace("-", ".")
 
@@ -72,7 +76,7 @@ def test_every_equation_has_a_tick_that_names_its_strongest_check(parsed, path):
         assert f"✓ {number}" in cell.select_one(".cell_output").text
         assert cell.select(f".call[data-label='{number[1:-1]}']")
     shown = [code.text.strip() for code in page.select(".tag_check > details .cell_input pre")]
-    assert shown == [cell.source.strip() for cell in cells]
+    assert shown == [untitled(cell).strip() for cell in cells] and "# @title" not in page.text
     opened = {panel["data-cell"] for panel in page.select(".check")}
     assert {cell["id"] for cell in page.select(".ticked")} <= opened  # None is out of reach.
 
@@ -96,7 +100,7 @@ def test_ticks_open_and_close_by_mouse_and_keyboard_and_their_code_copies(reader
     panel.locator("pre").first.hover()
     panel.locator(".cell_input .copybtn").click()
     copied = page.evaluate("navigator.clipboard.readText()")
-    sources = [cell.source for cell in check_cells(ROOT / "notebooks/04_sine.ipynb")]
+    sources = [untitled(cell) for cell in check_cells(ROOT / "notebooks/04_sine.ipynb")]
     assert copied in sources and f'"{number_of(tick)}"' in copied
     tick.click()
     assert_closed(tick)
@@ -160,11 +164,12 @@ def test_the_kinds_of_tick_differ_in_shape_in_both_themes(reader):
         assert len({icon.screenshot() for icon in icons}) == len(NAMES)
 
 
-def test_without_scripts_a_check_is_in_a_fold(other_reader, origins):
+def test_without_scripts_a_check_is_in_a_fold_and_a_slider_is_a_picture(other_reader, origins):
     reader = other_reader(java_script_enabled=False)
     page = reader.page
     page.goto(origins["file"] + SINE)
     assert page.locator(".tick").first.is_disabled()
+    assert page.locator(".nngp-slider img").first.bounding_box()["height"] > 100
     cell = page.locator(".ticked").first
     assert not cell.locator(".cell_output").is_visible()
     cell.get_by_text("Show the check").click()

@@ -3,14 +3,18 @@
 import json
 import re
 import sys
+from base64 import b64decode
 from html import unescape
+from unittest.mock import Mock
+from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import sympy as sp
+from IPython.core.events import EventManager, available_events
 
-from nngp.book import Line, Panel, check, latexify, savefig, slider
+from nngp.book import Line, Panel, check, latexify, savefig, show, slider
 
 t = sp.symbols("t", real=True)
 draws = np.random.default_rng(0).normal(size=10_000)
@@ -105,6 +109,34 @@ def test_hands_over_to_probml_utils(printing, tmp_path, capsys):
     assert sys.modules["probml_utils"].calls == [2, "nngp3"]
     assert not capsys.readouterr().out and not (tmp_path / "figures").exists()
     assert "amssymb" in plt.rcParams["text.latex.preamble"]
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_line_added_after_show_changes_the_picture(printing, edited):
+    shell, display, axes = Mock(), Mock(), plt.gca()
+    shell.events = EventManager(shell, available_events)
+    printing.setattr("nngp.book._figures.get_ipython", lambda: shell)
+    printing.setattr("nngp.book._figures.display", display)
+    show("A line.")
+    if edited:
+        axes.set_xlim(0, 5)
+    shell.events.trigger("post_execute")
+    pictures = display.call_args_list + display.return_value.update.call_args_list
+    assert len(pictures) == len({call.args[0].data for call in pictures}) == 1 + edited
+    assert not plt.get_fignums() and not shell.events.callbacks["post_execute"]
+
+
+def test_a_slider_leaves_a_picture_of_its_starting_frame(monkeypatch):
+    shown = []
+    monkeypatch.setattr("nngp.book._slider.display", shown.append)
+    x = np.array([0.0, 1.0])
+    panels = [Panel("a < b", "x", x, (0, 4), [Line("a & b")])]
+    slider({"a": [1, 2], "b": [0, 1]}, panels, lambda a, b: [[a * x + b]], alt="", start=[2, 0])
+    svg = ElementTree.fromstring(b64decode(re.search('base64,([^"]*)', shown[0].data)[1]))
+    axes = svg.find(".//{*}svg")
+    width, height = float(axes.get("width")), float(axes.get("height"))
+    assert axes[0].get("d") == f"M0.0 {height} {width} {height / 2}"
+    assert all(words in "".join(svg.itertext()) for words in ["a < b", "a & b", "a: 2, b: 0"])
 
 
 def test_a_slider_stores_its_frames_and_keeps_text_as_text(monkeypatch):

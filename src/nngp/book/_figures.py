@@ -10,7 +10,9 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 from cycler import cycler
+from IPython.core.getipython import get_ipython
 from IPython.display import Image, display
+from matplotlib.figure import Figure
 
 #: One colour for each activation, each named kernel and three roles, for light and dark pages.
 COLOURS = {
@@ -48,16 +50,31 @@ def use_style() -> None:
     plt.rc("legend", frameon=False, fontsize=10, handlelength=1.6, columnspacing=1.2)
 
 
+def _picture(figure: Figure, alt: str) -> Image:
+    png = BytesIO()
+    figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
+    figure.stale = False
+    # Colab's IPython 7 has no argument `alt`. Later ones put it in the same metadata.
+    return Image(png.getvalue(), width=round(100 * figure.get_figwidth()), metadata={"alt": alt})
+
+
 def show(alt: str) -> None:
-    """Display the current figure and close it.
+    """Display the current figure and close it. What the cell then does to its axes is shown too.
 
     :param alt: describes the figure to those who cannot see it.
     """
-    figure, png = plt.gcf(), BytesIO()
-    figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
+    figure, shell = plt.gcf(), get_ipython()
+    shown = display(_picture(figure, alt), display_id=True)
     plt.close(figure)
-    # Colab's IPython 7 has no argument `alt`. Later ones put it in the same metadata.
-    display(Image(png.getvalue(), width=round(100 * figure.get_figwidth()), metadata={"alt": alt}))
+
+    # A reader adds a line at the end of the cell, which is after this call.
+    def redraw() -> None:
+        shell.events.unregister("post_execute", redraw)
+        if figure.stale:
+            shown.update(_picture(figure, alt))
+
+    if shell:
+        shell.events.register("post_execute", redraw)
 
 
 def latexify(

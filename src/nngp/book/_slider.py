@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
@@ -12,6 +13,7 @@ from IPython.display import HTML, display
 from numpy.typing import ArrayLike
 
 from nngp.book._figures import COLOURS
+from nngp.book._still import still
 
 
 class Line(NamedTuple):
@@ -75,6 +77,15 @@ def _axes(panel: Panel) -> dict[str, Any]:
     }
 
 
+def _html(figure: dict[str, Any], alt: str) -> str:
+    """The script replaces the picture. A viewer that strips scripts strips <svg>, but not <img>."""
+    data = escape(json.dumps(figure, separators=(",", ":")))
+    source = f"data:image/svg+xml;base64,{b64encode(still(figure).encode()).decode()}"
+    picture = f'<img alt="{escape(alt)}" src="{source}">'
+    script = files(__package__).joinpath("slider.js").read_text(encoding="utf-8")
+    return f'<div class="nngp-slider" data-figure="{data}">{picture}</div><script>{script}</script>'
+
+
 def slider(
     controls: Mapping[str, Sequence],
     panels: Sequence[Panel],
@@ -89,8 +100,9 @@ def slider(
     :param panels: the sets of axes. Up to three fit on a phone together with the sliders.
     :param frame: takes one value for each control, and returns each panel's list of curves.
         A curve is its heights at the panel's x, or a pair (xs, ys) of its own.
-    :param alt: describes the figure to those who cannot see it, or whose page runs no scripts.
-    :param start: the values shown first. The default is each control's first.
+    :param alt: describes the figure to those who cannot see it.
+    :param start: the values shown first, and where scripts do not run. The default is each
+        control's first.
     """
     curves: dict[tuple, int] = {}  # A curve that several frames share is stored once.
     frames = [
@@ -113,7 +125,4 @@ def slider(
         "frames": frames,
         "curves": list(curves),
     }
-    data = escape(json.dumps(figure, separators=(",", ":")))
-    script = files(__package__).joinpath("slider.js").read_text(encoding="utf-8")
-    element = f'<div class="nngp-slider" data-figure="{data}">{escape(alt)}</div>'
-    display(HTML(f"{element}<script>{script}</script>"))
+    display(HTML(_html(figure, alt)))

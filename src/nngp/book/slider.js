@@ -1,5 +1,5 @@
 // Draws each .nngp-slider that is not drawn yet, as SVG in the colour of the page's text.
-document.querySelectorAll(".nngp-slider:not([role])").forEach((root) => {
+document.querySelectorAll(".nngp-slider[data-figure]:not([role])").forEach((root) => {
   const { controls, panels, frames, curves } = JSON.parse(root.dataset.figure);
   const add = (parent, tag, attributes = {}, text = "") => {
     const node = tag === "svg" || parent instanceof SVGElement
@@ -20,7 +20,7 @@ document.querySelectorAll(".nngp-slider:not([role])").forEach((root) => {
   };
 
   root.setAttribute("role", "group");
-  root.setAttribute("aria-label", root.textContent);
+  root.setAttribute("aria-label", root.querySelector("img").alt);
   root.textContent = "";
   const row = add(root, "div", { style: "display:grid;justify-content:center;gap:0 8px" });
   const drawPanel = (panel, width, height) => {
