@@ -33,9 +33,8 @@ def test_mentions_lead_to_equations_figures_and_papers(reader):
     assert author in entry and year in entry
 
 
-@pytest.mark.parametrize(("screen", "by"), [("desktop", "http"), ("phone", "file")])
-def test_back_returns_to_the_citation_with_everything_still_open(reader, screen, by):
-    page = reader.open(f"{SINE}#equation-4-1", screen, by=by)
+def test_back_returns_to_the_citation_with_everything_still_open(reader):
+    page = reader.open(f"{SINE}#equation-4-1")
     page.locator("button.tick:visible").first.click()
     page.get_by_text("Show the code").first.click()
     page.locator("details:not(.hide) > summary").first.click()

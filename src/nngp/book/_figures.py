@@ -66,6 +66,8 @@ def show(alt: str) -> None:
     figure, shell = plt.gcf(), get_ipython()
     shown = display(_picture(figure, alt), display_id=True)
     plt.close(figure)
+    if shell is None:
+        return
 
     # A reader adds a line at the end of the cell, which is after this call.
     def redraw() -> None:
@@ -73,8 +75,7 @@ def show(alt: str) -> None:
         if figure.stale:
             shown.update(_picture(figure, alt))
 
-    if shell:
-        shell.events.register("post_execute", redraw)
+    shell.events.register("post_execute", redraw)
 
 
 def latexify(
