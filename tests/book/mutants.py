@@ -2,6 +2,7 @@
 
 Only a chapter's first cell and its check cells are run. A mutant that cannot be read is refused
 like any misprint, but that shows nothing about the check, so it is left out of the count.
+One that cannot be computed or decided gets no tick either, but it does not count as caught.
 """
 
 import argparse
@@ -16,9 +17,10 @@ from unittest.mock import patch
 import nbformat
 
 from nngp.book import check
-from nngp.book._typeset.equation import Equation
+from nngp.book._typeset.equation import Equation, Undecided
 from nngp.book._typeset.names import Names
 from nngp.book._typeset.pieces import TexError, pieces
+from nngp.book._typeset.spelling import SYMBOL
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 TARGET = 0.95
@@ -37,9 +39,9 @@ def mutations(tex):
     run = pieces(tex)
     for k, (text, _, at) in enumerate(run):
         if text in SWAPS:
-            yield at, re.match(r"\\[lg]eq|", tex[at:])[0] or text, SWAPS[text]
+            yield at, SYMBOL.match(tex, at)[0], SWAPS[text]
         if text.isalpha() and k > 1 and run[k - 2].text == "^":
-            yield at, text, f"{{2{text}}}"  # An exponent with no digit to change.
+            yield at, SYMBOL.match(tex, at)[0], f"{{2{text}}}"  # An exponent with no digit.
 
 
 def fate(tex, names, tol, points):
@@ -47,7 +49,9 @@ def fate(tex, names, tol, points):
         Equation(tex, names).test(tol, points)
     except TexError:
         return "unreadable"
-    except (AssertionError, ValueError, IndexError, TypeError):
+    except (Undecided, ValueError, IndexError, TypeError):
+        return "undecided"
+    except AssertionError:
         return "caught"
     return "survived"
 
@@ -76,9 +80,12 @@ def try_chapter(path, every=1):
 
 
 def summary(counts):
-    read = counts["caught"] + counts["survived"]
+    read = counts.total() - counts["unreadable"]
     share = f"{counts['caught'] / read:.1%}" if read else "none"
-    return f"{counts['caught']} of {read} caught ({share}), and {counts['unreadable']} unreadable"
+    rest = ", ".join(f"{counts[kind]} {kind}" for kind in ["undecided", "survived"])
+    return (
+        f"{counts['caught']} of {read} caught ({share}), {rest}; {counts['unreadable']} unreadable"
+    )
 
 
 def main():
@@ -91,10 +98,10 @@ def main():
         total += counts
         print(f"{path.stem}: {summary(counts)}", flush=True)
         for outcome, label, context in results:
-            if outcome == "survived":
-                print(f"    ({label}) {context}")
+            if outcome in ("survived", "undecided"):
+                print(f"    {outcome}: ({label}) {context}")
     print(f"In all: {summary(total)}")
-    sys.exit(total["caught"] < TARGET * (total["caught"] + total["survived"]))
+    sys.exit(total["survived"] > (1 - TARGET) * (total.total() - total["unreadable"]))
 
 
 if __name__ == "__main__":

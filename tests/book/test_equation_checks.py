@@ -1,5 +1,7 @@
 """Checks that read TeX: known truths pass, their near misses fail, and bad TeX is refused."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -55,6 +57,7 @@ TRUE = [
     (r"\int p(w) \cos(wr)\, dw = \mathbb{E}[\cos wr] = e^{-1.69 r^2/2} \cos(0.7 r)", "69", "68"),
     (r"\int_0^\infty t^s e^{-t}\, dt = \Gamma(s + 1)", "+", "-"),
     (r"\int_{-\infty}^0 e^{sx}\, dx = 1/s", "1/", "2/"),
+    (r"\int e^{-(x - 90 - t)^2}\, dx = \sqrt\pi", r"\sqrt\pi", "0"),
     (r"\int_0^1 \int_0^x t\, dt\, dx = \frac16", "^x", "^1"),
     (r"\int p(w) \int_0^1 w \cos wt\, dt\, dw = \mathbb{E}[\sin w]", "^1", "^2"),
     (r"\mathbb{E}[\cos(t \sin b)] = J_0(t)", r"\cos", r"\sin"),
@@ -161,31 +164,132 @@ def test_tex_that_cannot_be_read_is_an_error_that_points_at_the_place(tex, messa
 
 
 @pytest.mark.parametrize(
-    "tex",
+    ("tex", "reason"),
     [
-        r"\sum_m 1/m = \sum_m 1/m",
-        r"\int_0^1 \frac1x\, dx \ge 0",
-        r"\sqrt{-s} \le 9",
-        r"1/0 \ge 0",
-        r"is \le 9",
-        r"I - I + 1 = 1",
-        r"x = x \text{ for } x > 5",
-        r"x = \begin{cases} x & x < 9 \\ 0 & x > 9 \end{cases}",
+        (r"\sum_m 1/m = \sum_m 1/m", "needs over"),
+        (r"\int_0^1 \frac1x\, dx \ge 0", "does not settle"),
+        (r"\sqrt{-s} \le 9", "undefined"),
+        (r"1/0 \ge 0", "undefined"),
+        (r"\frac{x - x'}{x - x'} = 1", "at x = -2, x' = -2, a side is undefined"),
+        (r"x = x \text{ for } x > 5", "do not meet its condition"),
+        (r"x = x \text{ for } \sum_m 1/m > 5", "in its condition"),
+        (r"x = \begin{cases} x & x < 9 \\ 0 & x > 9 \end{cases}", "not all of its cases"),
+        # These are true, and beyond the numerical methods.
+        (r"\mathbb{E}[\cos Ct] = e^{-|t|}", "needs over|changes with the numerical grid"),
+        (r"\int_0^\infty \frac{\sin t}{t}\, dt = \pi/2", "needs over|does not settle"),
+        (r"\int_0^\infty e^t e^{-2t}\, dt = 1", "overflows"),
+        (r"\frac{d}{dt} \sin 200 t = 200 \cos 200 t", "changes with the numerical grid"),
+        (r"\mathbb{E}[F] = 100", "misses some of the density of F"),
+        # This is false, and a quadrature that saw no density would pass it.
+        (r"\mathbb{E}[F] = 0", "misses some of the density of F"),
     ],
 )
-def test_what_is_undefined_or_never_tried_does_not_pass(tex):
-    with pytest.raises(AssertionError, match="fails"):
+def test_what_cannot_be_computed_is_neither_passed_nor_called_false(tex, reason, capsys):
+    laws = {"C": Law(stats.cauchy()), "F": Law(stats.norm(100, 0.01))}
+    with pytest.raises(check.Undecided, match=rf"^\(1\.1\) cannot be decided: .*({reason})"):
+        check.equation("1.1", tex, NAMES | laws)
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "tex",
+    [
+        r"is \le 9",
+        r"I - I + 1 = 1",
+        r"\int_0^1 \frac1x\, dx \ge 1 = 2",  # One link is in doubt, and the next is false.
+        r"\sqrt{x} = x",  # It is undefined at some points, and false at others.
+    ],
+)
+def test_a_refutation_outweighs_a_doubt(tex):
+    with pytest.raises(AssertionError, match=r"^\(1\.1\) fails"):
         check.equation("1.1", tex, NAMES)
 
 
-def test_an_integral_that_overflows_fails_without_being_refined():
+def test_a_series_that_seems_to_end_early_is_summed_again():
+    late = {"p_#": lambda j: (j >= 100) * 0.5 ** (j - 99.0), "j": Whole(0)}
+    check.equation("1.1", r"\sum_j p_j = 1", late)
+
+
+@pytest.mark.parametrize("name", "rstuvwxyz")  # A name seeds its own values.
+@pytest.mark.parametrize(
+    ("tex", "bound"),
+    [
+        (r"\sqrt{N^2} = N", Between(-1, 3)),
+        (r"|N| = N", Between(-0.001, 3)),
+        (r"N \le 2.999", Between(-1, 3)),
+        (r"|N - 2.5| \ge 0.5", Between(0, 5)),
+        (r"|N| = N", Whole(-1, 99)),
+        (r"N \le 98", Whole(-1, 99)),
+        (r"N^2 \ge 1", Whole(-50, 50)),
+        (r"N \ge 2", Whole(1)),
+    ],
+)
+def test_an_equation_fails_at_an_end_a_sign_or_a_fifth_of_its_range(tex, bound, name):
+    with pytest.raises(AssertionError, match="fails"):
+        check.equation("1.1", tex.replace("N", name), {name: bound})
+
+
+@pytest.mark.parametrize("count", range(2, 12))
+def test_every_two_ranges_meet_at_all_four_corners(count):
+    seen, letters = [], "abcfghjklmn"[:count]
+    names = {letter: Between(1, 2) if k % 2 else Whole(1, 9) for k, letter in enumerate(letters)}
+    names[f"F({', '.join('#' * count)})"] = lambda *values: seen.append(values) or 0
+    check.equation("1.1", f"F({', '.join(letters)}) = 0", names)
+    assert len(seen) <= 5 + 7
+    for j, k in combinations(range(count), 2):
+        ends = {(a, b) for a in (1, 2 if j % 2 else 9) for b in (1, 2 if k % 2 else 9)}
+        assert ends <= {(values[j], values[k]) for values in seen}
+
+
+def test_an_array_reaches_both_ends_and_keeps_its_entries_apart():
+    seen = []
+    check.equation("1.1", "F = 0", {"a": Between(-1, 3, 4), "F": lambda a: seen.append(a) or 0})
+    assert (np.min(seen), np.max(seen)) == (-1, 3)
+    assert all(len(set(a)) == 4 for a in seen)
+
+
+def test_a_condition_can_exclude_an_end():
+    check.equation("1.1", r"x / x = 1 \text{ for } x \ne 0", {"x": Between(0, 1)})
+
+
+@pytest.mark.parametrize(
+    "tex",
+    [
+        r"\int_0^t \cos z \,\mathrm{d}z = @ \sin t",
+        r"\int^t_0 \cos z~\mathrm d z = @ \operatorname{sin} t",
+        r"\int\limits_0^t \cos z \, {\rm d} z = \int_0^t @ \cos z \, d z",
+        r"\int_0^t \mathrm{e}^{z} \text{d}z = @ (\exp\left\{ t \right\} - 1)",
+        r"\frac{\mathrm{d}}{\mathrm{d}t} \ln(3 + t) = @ \cfrac{1}{\lvert t + 3 \rvert}",
+        r"\mathbb E[w] = @ 0.7",
+        r"\mathrm{Var}(w) + \text{Var}(w) + \operatorname*{var} w = @ 5.07",
+        r"\mathrm{Tr}(a a^\mathsf{T}) = @ \lVert a \rVert^2",
+        r"\det \begin{bmatrix} x & 0 \\[2pt] 0 & x^\prime \end{bmatrix} = @ x x^{\prime}",
+        r"\sum^{J}_{m=1} 2m \geqslant @ J (J + 1) \text{ for } J \neq 2",
+        r"$$ t + t = @ 2t \tag*{1.1} $$",
+        r"$t + t = @ 2t$",
+        "\\[ t + t % twice\n = @ 2t. \\]",
+        r"\begin{equation}\label{eq:two} \begin{split} t + t &= @ 2t \end{split} \end{equation}",
+        r"\begin{align*} (t + 1)^2 &= t^2 + t \nonumber \\[1ex] &\quad + t + @ 1 \end{align*}",
+        r"\begin{align} t + t &= 2t \\ -x - x &= -@ 2x \\ \end{align}",
+        r"\begin{alignat}{2} t + t &= 2t & x x &= @ x^2 \end{alignat}",
+        r"\begin{gather} t + t = 2t \\ x x = @ x^2 \end{gather}",
+        r"t + t = 2t \qquad x x = @ x^2",
+    ],
+)
+def test_reads_the_usual_ways_of_writing_the_same_thing(tex):
+    check.equation("1.1", tex.replace("@", ""), NAMES)
+    with pytest.raises(AssertionError, match="fails"):
+        check.equation("1.1", tex.replace("@", r"3 \times"), NAMES)
+
+
+def test_an_integral_that_overflows_is_undecided_without_being_refined():
     nodes = []
 
     def growing(t):
         nodes.append(np.size(t))
         return np.exp(t)
 
-    with pytest.raises(AssertionError, match="fails"):
+    with pytest.raises(check.Undecided):
         check.equation("1.1", r"\int_0^\infty g(t)\, dt = 1", REALS | {"g(#)": growing})
     assert sum(nodes) < 200
 
@@ -206,11 +310,17 @@ def test_a_function_may_ask_only_for_bound_names():
         check.equation("1.1", "x = 1", {"x": lambda y: 1})
 
 
+def test_an_error_in_a_function_says_at_which_point():
+    with pytest.raises(ZeroDivisionError) as error:
+        check.equation("1.1", "F = F", {"x": Between(0, 1), "F": lambda x: 1 / x})
+    assert "at x = 0, " in error.value.__notes__[0]
+
+
 def test_a_failure_gives_the_point_the_sides_and_the_link():
     with pytest.raises(AssertionError) as error:
         check.equation("1.1", "n = n = 2n", {"n": Whole(3, 3)})
     assert str(error.value).splitlines() == [
-        "(1.1) fails: at n = 3, the left is 3 and the right is 6",
+        "(1.1) fails: at n = 3, the left is 3 and the right is 6, off by 3 where 3e-08 is allowed",
         "    n = n = 2n",
         "          ^",
     ]

@@ -34,6 +34,10 @@ def test_a_check_at_a_special_value_lets_a_wrong_power_survive(tmp_path):
     assert fates("Between(-2, 2)") == ["caught"]
 
 
+def test_a_mutant_that_cannot_be_decided_is_not_caught():
+    assert mutants.fate("1/0 = 1", mutants.Names({}), 1e-8, 5) == "undecided"
+
+
 def test_the_checks_of_chapter_4_catch_nine_in_ten_of_a_sample():
     chapter = next(path for path in mutants.NOTEBOOKS if path.name.startswith("04"))
     counts = Counter(fate for fate, _, _ in mutants.try_chapter(chapter, every=3))

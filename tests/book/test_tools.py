@@ -20,7 +20,6 @@ TRUE_AND_FALSE = [
     (check.symbolic, (sp.eye(2) * t, sp.diag(t, t)), (sp.eye(2), sp.ones(2))),
     (check.numeric, ([1, 2], [1, 2 + 1e-12]), ([1, 2], [1, 2 + 1e-6])),
     (check.numeric, (1j, 1j, 1j), (1j, 1j, -1j)),
-    (check.numeric, (0, 0), (np.nan, np.nan)),
     (check.at_most, ([0, 1], 1, 2), ([0, 1.001], 1, 2)),
     (check.monte_carlo, (draws**2, 1), (draws**2, 1.2)),
 ]
@@ -30,8 +29,33 @@ TRUE_AND_FALSE = [
 def test_a_check_prints_when_true_and_raises_when_false(method, true, false, capsys):
     method("4.1", *true)
     assert capsys.readouterr().out.startswith("✓ (4.1) holds")
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match=r"^\(4\.1\) fails: .* off by"):
         method("4.1", *false)
+    assert not capsys.readouterr().out
+
+
+def test_a_failure_says_what_differed_and_by_how_much():
+    with pytest.raises(AssertionError) as error:
+        check.numeric("4.1", [1, 2, 3], [1, 2, 3], [1.1, 2.5, 3])
+    assert str(error.value) == (
+        "(4.1) fails: in link 2, at entry [1], the left is 2 and the right is 2.5,"
+        " off by 0.5 where 1e-09 is allowed"
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "sides"),
+    [
+        (check.numeric, (np.nan, np.nan)),
+        (check.at_most, ([0, 1], [1, np.inf])),
+        (check.monte_carlo, ([1.0], 1)),
+        (check.refuted, (np.nan, 1)),
+        (check.symbolic, (sp.atan(sp.S(1) / 2) + sp.atan(sp.S(1) / 3), sp.pi / 4)),  # It is true.
+    ],
+)
+def test_a_check_that_cannot_decide_says_so(method, sides, capsys):
+    with pytest.raises(check.Undecided, match=r"^\(4\.1\) cannot be decided"):
+        method("4.1", *sides)
     assert not capsys.readouterr().out
 
 

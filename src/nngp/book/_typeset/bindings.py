@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Between:
-    """A real number, or an array of them, drawn afresh at each point of a check.
+    """A real number, or an array of them, that a check tries all over its range and at both ends.
 
     :param low: the least value.
     :param high: the greatest value.

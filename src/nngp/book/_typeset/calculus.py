@@ -1,6 +1,7 @@
 """Integrals, limits and derivatives of functions that return whole arrays."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -15,10 +16,21 @@ STENCILS = {
     1: np.array([-1, 9, -45, 0, 45, -9, 1]) / 60,
     2: np.array([2, -27, 270, -490, 270, -27, 2]) / 180,
 }
-STEP = 2**-8
 
 
-class Unsettled(AssertionError):
+class Grid(NamedTuple):
+    """Where a function is sampled. An answer that depends on this is no answer."""
+
+    panels: int  # That an integral starts with.
+    margin: float  # How near it comes to its ends.
+    step: float  # Of a derivative.
+    terms: int  # That a series starts with. A limit starts at a quarter of this.
+
+
+FIRST_GRID, SECOND_GRID = Grid(6, 1e-14, 2**-8, 16), Grid(11, 1e-13, 0.0017, 44)
+
+
+class Unsettled(Exception):
     """An integral, a sum or a limit diverges, or converges too slowly for the tolerance."""
 
 
@@ -33,17 +45,17 @@ def stretch(t: ndarray, low: ndarray, high: ndarray) -> tuple[ndarray, ndarray]:
     return anchor + tangent, (end - start) * (1 + tangent**2)
 
 
-def integrate(function: Callable[[ndarray], ndarray], tol: ndarray) -> ndarray:
+def integrate(function: Callable[[ndarray], ndarray], tol: ndarray, grid: Grid) -> ndarray:
     """From 0 to 1. All the panels that are still in doubt are halved at once."""
 
     def rule(left: ndarray, width: ndarray) -> ndarray:
         t = left[:, None] + width[:, None] * (NODES + 1) / 2
-        values = function(t.ravel().clip(1e-14, 1 - 1e-14))
+        values = function(t.ravel().clip(grid.margin, 1 - grid.margin))
         return np.einsum(
             "pn...,n,p->p...", values.reshape(*t.shape, *values.shape[1:]), WEIGHTS, width
         )
 
-    edges = np.linspace(0, 1, 7) ** 1.07  # Uneven, so that no node falls on a 0/0.
+    edges = np.linspace(0, 1, grid.panels + 1) ** 1.07  # Uneven, so that no node falls on a 0/0.
     left, width = edges[:-1], np.diff(edges)
     coarse, total = rule(left, width), 0
     for _ in range(45):
@@ -74,7 +86,7 @@ def settle(sequence: Iterable[ndarray], tol: ndarray) -> ndarray:
     raise Unsettled("a limit does not settle")
 
 
-def differentiate(function: Callable[[float], ndarray], order: int) -> ndarray:
+def differentiate(function: Callable[[float], ndarray], order: int, step: float) -> ndarray:
     """At zero."""
-    terms = [weight * function(STEP * k) for k, weight in enumerate(STENCILS[order], -3) if weight]
-    return np.sum(terms, axis=0) / STEP**order
+    terms = [weight * function(step * k) for k, weight in enumerate(STENCILS[order], -3) if weight]
+    return np.sum(terms, axis=0) / step**order

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -37,6 +36,7 @@ class Evaluation:
     held: dict[str, ndarray] = field(default_factory=dict)  # Variables of sums, integrals, limits.
     axes: tuple[int, ...] = (1, 1)  # Their lengths. The last two are kept for simulated draws.
     weight: Any = 1.0  # What the result will be multiplied by. Far in a tail, any answer will do.
+    grid: calculus.Grid = calculus.FIRST_GRID
 
     def __call__(self, node: Any) -> ndarray:
         if node.data == "multiply":
@@ -147,6 +147,11 @@ class Evaluation:
             values = inner.holding(name, outcomes).average(rest, body)
             return _spread(values, outcomes).mean(axis=0)
         low, high = map(wrap, law.support())
+        if id(law) not in self.point.names.resolved:
+            whole = Evaluation(self.point, self.tol)
+            if abs(whole.over(name, low, high, lambda at: law.pdf(at.held[name])) - 1) > self.tol:
+                raise calculus.Unsettled(f"quadrature misses some of the density of {name}")
+            self.point.names.resolved.add(id(law))
 
         def weighted(at: Evaluation) -> ndarray:
             return at.times(law.pdf(at.held[name]), lambda inner: inner.average(rest, body))
@@ -161,11 +166,17 @@ class Evaluation:
             x, slope = calculus.stretch(t, low, high)
             return _spread(inner.holding(name, x).times(slope, body), t)
 
-        return calculus.integrate(integrand, self.allowed)
+        return calculus.integrate(integrand, self.allowed, self.grid)
 
     def integral(self, low: Any, high: Any, body: Any, differential: Any) -> ndarray:
         ends = (self(low), self(high)) if low else (wrap(-np.inf), wrap(np.inf))
-        return self.over(differential.value.name, ends[0], ends[1], lambda at: at(body))
+        name, (start, end) = differential.value.name, ends
+        value = self.over(name, start, end, lambda at: at(body))
+        if np.isinf(end - start).all() and value.size == 1 and (abs(value) < self.allowed).all():
+            # Nodes are sparse far out, so a zero may be a bump that they missed.
+            dense = replace(self, grid=self.grid._replace(panels=500 * self.grid.panels))
+            return dense.over(name, start, end, lambda at: at(body))
+        return value
 
     def between_ends(self, body: Any, variable: Any, _: Any, low: Any, high: Any) -> ndarray:
         start, end = (self.holding(use(variable).name, self(x))(body) for x in (low, high))
@@ -173,7 +184,7 @@ class Evaluation:
 
     def limit(self, variable: Any, target: Any, body: Any) -> ndarray:
         name, end = use(variable).name, self(target)
-        steps = (wrap(2**k) for k in range(2, 50))
+        steps = (wrap(self.grid.terms // 4 * 2**k) for k in range(48))
         path = (n if end == np.inf else -n if end == -np.inf else end + 1 / n for n in steps)
         return calculus.settle((self.holding(name, x)(body) for x in path), self.allowed)
 
@@ -186,6 +197,7 @@ class Evaluation:
             calculus.differentiate(
                 lambda step, unit=unit: self.holding(variable.name, x + step * unit)(body),  # type: ignore[misc]
                 order,
+                self.grid.step,
             )
             for unit in np.eye(x.shape[-2])[..., None]
         ]
@@ -217,7 +229,8 @@ class Evaluation:
             start = int(np.min(first))
             if np.isfinite(last).all():
                 return block(start, int(np.max(last)) + 1)
-            return calculus.settle(_partial_results(block, start, combine), self.allowed)
+            results = _partial_results(block, start, self.grid.terms, combine)
+            return calculus.settle(results, self.allowed)
 
         return over(self, list(map(use, several.children)))
 
@@ -264,11 +277,11 @@ def _spread(values: ndarray, variable: ndarray) -> ndarray:
     return np.broadcast_to(values, np.broadcast_shapes(values.shape, (*variable.shape[:-2], 1, 1)))
 
 
-def _partial_results(block: Callable, start: int, combine: np.ufunc) -> Iterator[ndarray]:
-    total = block(start, start + 16)
-    for k in count(4):
+def _partial_results(block: Callable, start: int, n: int, combine: np.ufunc) -> Iterator[ndarray]:
+    total = block(start, start + n)
+    while True:
         yield total
-        total = combine(total, block(start + 2**k, start + 2 ** (k + 1)))
+        total, n = combine(total, block(start + n, start + 2 * n)), 2 * n
 
 
 def _mean_of_draws(values: ndarray) -> ndarray:

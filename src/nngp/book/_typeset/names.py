@@ -54,8 +54,10 @@ class Names:
         self.templates = {name: pieces(name) for name in self.bindings}
         for template in self.templates.values():
             _refuse_arithmetic(template)
+        self.requests: dict[str, list[str]] = {}
         self.trees: dict[str, Any] = {}
         self.results: dict[tuple, Any] = {}
+        self.resolved: set[int] = set()  # Laws whose densities have been seen to integrate to 1.
 
     def holes(self, name: str) -> list[str]:
         return [piece.text[1:] for piece in self.templates[name] if piece.text.startswith("#")]
@@ -68,6 +70,11 @@ class Names:
 
     def asked_for(self, name: str, function: Callable) -> list[str]:
         """The names that a function's arguments stand for, after those that fill its holes."""
+        if name not in self.requests:
+            self.requests[name] = self._read_signature(name, function)
+        return self.requests[name]
+
+    def _read_signature(self, name: str, function: Callable) -> list[str]:
         if isinstance(function, np.ufunc):
             return []
         known = {identifier(other): other for other in self.bindings if "#" not in other}

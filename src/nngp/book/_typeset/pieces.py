@@ -1,19 +1,14 @@
 """Cuts TeX into its symbols, without the layout."""
 
-import re
 from collections.abc import Iterator
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
-PIECE = re.compile(
-    r"\\(?:text|operatorname|mathbb|begin|end|tag)\{[^{}]*\}|\\(?:left|right)\.|\{\}"
-    r"|\\[a-zA-Z]+|\\.|#[a-zA-Z]?|\S",
-    re.DOTALL,
-)
-LAYOUT = re.compile(
-    r"\\(?:(?:left|right)\.?|[bB]igg?[lr]?|q?quad|displaystyle|[,;:!\s]|tag\{.*\}"
-    r"|(?:begin|end)\{(?:aligned|gathered)\}|text\{.*:\s*\})|\{\}"
-)
-SYNONYMS = {r"\tfrac": r"\frac", r"\dfrac": r"\frac", r"\leq": r"\le", r"\geq": r"\ge"}
+from nngp.book._typeset.spelling import SYMBOL, spelt
+
+SIGNS = {"=", "<", ">", r"\le", r"\ge", r"\ne", r"\approx"}
+OPERATORS = {"+", "-", "/", r"\cdot", r"\times"}
+GAPS = {"\\\\", "&", r"\quad"}
 TAKE_ONE = r"^ _ \sqrt \hat \bar \tilde \dot \overline \mathbf \boldsymbol \mathcal"
 ARGUMENTS = dict.fromkeys(TAKE_ONE.split(), 1) | {r"\frac": 2, r"\binom": 2}
 DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
@@ -34,16 +29,36 @@ class Piece(NamedTuple):
         return f"{message}\n    {before}{after}\n    {' ' * len(before)}^"
 
 
+def _starts_a_statement(gap: str, after: list[str]) -> bool:
+    """Whether what follows a gap has a left side and a sign of its own, before its row ends."""
+    row = list(takewhile(lambda text: text not in ("\\\\", r"\quad"), after))
+    first = next((text for text in row if text != "&"), "=")
+    if first in OPERATORS and not (gap == "\\\\" and row[0] != "&" and "&" in row):
+        return False
+    depths = accumulate(DEPTH.get(text, 0) for text in row)
+    outer = {text for text, depth in zip(row, depths, strict=True) if not depth}
+    return first not in SIGNS and not SIGNS.isdisjoint(outer)
+
+
 def _without_layout(tex: str) -> Iterator[Piece]:
-    in_table = 0  # In cases and matrices, & and \\ carry meaning.
-    for found in PIECE.finditer(tex):
-        text = found[0]
-        if LAYOUT.fullmatch(text) or (text in ("&", "\\\\") and not in_table):
-            continue
+    symbols = [symbol for symbol in SYMBOL.finditer(tex) if not symbol["layout"]]
+    texts = list(map(spelt, symbols))
+    in_table = depth = 0  # In cases and matrices, & and \\ carry meaning.
+    has_sign, last = False, ""
+    for k, text in enumerate(texts):
         in_table += text.startswith(r"\begin{") - text.startswith(r"\end{")
-        if text.startswith(r"\text{"):
-            text = rf"\text{{{text[6:-1].strip(' .,')}}}"
-        yield Piece(SYNONYMS.get(text, text), tex, found.start())
+        depth += DEPTH.get(text, 0)
+        outermost = not (in_table or depth)
+        if text == r"\quad" or (text in GAPS and not in_table):
+            complete = outermost and has_sign and last not in SIGNS | OPERATORS
+            if not (complete and _starts_a_statement(text, texts[k + 1 :])):
+                continue
+            text = ","
+        if outermost:
+            ends = text in (",", ";") or text.startswith(r"\text{")
+            has_sign = text in SIGNS or (has_sign and not ends)
+        last = text
+        yield Piece(text, tex, symbols[k].start())
 
 
 def _take(stack: list[Piece]) -> list[Piece]:
@@ -62,6 +77,8 @@ def _take(stack: list[Piece]) -> list[Piece]:
         if argument[0].text != "{":
             argument = [argument[0]._replace(text="{"), *argument, argument[0]._replace(text="}")]
         taken += argument
+    if first.text == "^" and stack and stack[-1].text == "_":
+        return _take(stack) + taken  # The subscript comes first, whichever was typed first.
     return taken
 
 

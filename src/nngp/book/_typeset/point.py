@@ -1,8 +1,9 @@
-"""One random point of a check: the value that each bound name has there."""
+"""One point of a check: the value that each bound name has there."""
 
 import math
 import zlib
 from collections.abc import Callable
+from itertools import combinations, count
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,32 @@ from nngp.book._typeset.names import Names
 GROUPS = 50  # Draws are split into groups, whose spread gives a standard error.
 
 
-class Point:
-    """A name's value depends on the name and the point's number alone, so checks repeat exactly."""
+def corners(ranges: dict[str, int]) -> list[dict[str, bool]]:
+    """The fewest corners at which every two numbers meet at all their ends. True is the upper end.
 
-    def __init__(self, names: Names, number: int) -> None:
-        self.names, self.number = names, number
+    Each is high at its own half of the corners after the first (Kleitman and Spencer, 1973).
+    Arrays take their ends in turn.
+    """
+    numbers = sorted(name for name, size in ranges.items() if size == 1)
+    n = next(n for n in count(2) if math.comb(n - 1, (n + 1) // 2) >= len(numbers))
+    highs = dict(zip(numbers, combinations(range(1, n), (n + 1) // 2), strict=False))
+    odd = range(1, n, 2)
+    return [{name: k in highs.get(name, odd) for name in ranges} for k in range(n) if ranges]
+
+
+class Point:
+    """A name's value depends on the name and the point's number alone, so checks repeat exactly.
+
+    A range is cut into `parts`, and each part is visited before any repeat. At a `corner`, a range
+    takes one of its ends instead.
+    """
+
+    def __init__(
+        self, names: Names, number: int, parts: int, corner: dict[str, bool] | None = None
+    ) -> None:
+        self.names, self.number, self.parts, self.corner = names, number, parts, corner or {}
         self.drawn: dict[str, ndarray] = {}
+        self.ranges: dict[str, int] = {}  # The names drawn that have two ends, and their sizes.
         self.cases_met: set[int] = set()
         self.is_random = False  # An equation among constants needs only one point.
 
@@ -31,15 +52,41 @@ class Point:
 
     def draw(self, name: str, source: Any) -> ndarray:
         """From a range, a SciPy law, or a list, which is dealt out whole before any repeat."""
+        value: Any
         if isinstance(source, Between):
-            value = self.rng(name).uniform(source.low, source.high, source.shape)
+            value = self.drawn[name] if name in self.drawn else self.real(name, source)
         elif hasattr(source, "rvs"):
             value = source.rvs(random_state=self.rng(name))
+        elif isinstance(source, range):
+            value = self.whole(name, source)
         else:
             deal, card = divmod(self.number, len(source))
             value = source[self.rng(name, deal).permutation(len(source))[card]]
         self.drawn[name] = wrap(value)
         return self.drawn[name]
+
+    def real(self, name: str, source: Between) -> ndarray:
+        deal, card = divmod(self.number, self.parts)
+        rng, size = self.rng(name, deal), int(np.prod(source.shape))
+        self.ranges[name] = size
+        part = rng.random((self.parts, size)).argsort(axis=0)[card]
+        share = (part + rng.random((self.parts, size))[card]) / self.parts
+        if name in self.corner:
+            # Of an array, one entry: with all at their ends, points coincide and matrices collapse.
+            share[self.number % size] = self.corner[name]
+        share = share.reshape(source.shape)
+        return (1 - share) * source.low + share * source.high
+
+    def whole(self, name: str, source: range) -> int:
+        self.ranges[name] = 1
+        if name in self.corner:
+            return source[-1 if self.corner[name] else 0]
+        deal, card = divmod(self.number, len(source))
+        rng = self.rng(name, deal)
+        order = rng.permutation(source)
+        if 0 in source[1:-1]:  # So often the exception that it is always among the first dealt.
+            order = np.roll(order, rng.integers(self.parts) - np.argmin(abs(order)))
+        return order[card]
 
     def remembered(self, name: str, function: Callable, arguments: list, stream: str) -> Any:
         """A function's result at single values. `None` marks the place of its argument rng."""
@@ -76,8 +123,15 @@ class Point:
         return np.reshape(results, batch[:-2] + results[0].shape)
 
     def describe(self) -> str:
-        numbers = {name: value.item() for name, value in self.drawn.items() if value.size == 1}
-        return ", ".join(f"{name} = {value:.4g}" for name, value in numbers.items())
+        values = [f"{name} = {show(value, 4)}" for name, value in self.drawn.items()]
+        return f"at {', '.join(values)}, " if values else ""
+
+
+def show(value: ndarray, digits: int) -> str:
+    def number(x: Any) -> str:
+        return f"{x + 0:.{digits}g}"
+
+    return np.array2string(value.squeeze(), threshold=9, formatter={"all": number})
 
 
 def _batch(arguments: list) -> tuple[int, ...]:

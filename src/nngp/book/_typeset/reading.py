@@ -8,10 +8,11 @@ from lark import Lark, Token, Tree, UnexpectedToken
 
 from nngp.book._typeset.arithmetic import FUNCTIONS, MOMENTS
 from nngp.book._typeset.names import Names, match
-from nngp.book._typeset.pieces import DEPTH, Piece, TexError, closing, pieces
+from nngp.book._typeset.pieces import DEPTH, SIGNS, Piece, TexError, closing, pieces
+from nngp.book._typeset.spelling import UPRIGHT_D
 
 KINDS = {
-    **dict.fromkeys(r"= < > \le \ge \ne \approx \text{divides}".split(), "RELATION"),
+    **dict.fromkeys([*SIGNS, r"\text{divides}"], "RELATION"),
     **dict.fromkeys([r"\text{odd}", r"\text{even}"], "PARITY"),
     **dict.fromkeys([r"\text{if}", r"\text{for}"], "_IF"),
     **dict.fromkeys([r"\sum", r"\prod"], "SERIES"),
@@ -21,7 +22,7 @@ NEED_NO_COMMA = {*COMMAS, "&", "\\\\", r"\end{cases}", r"\text{if}", r"\text{for
 # The last hole is the variable. A hole before it is what is differentiated.
 DERIVATIVES = [
     (pieces(tex.replace("D", d)), order)
-    for d in ("d ", r"\partial ")
+    for d in ("d ", UPRIGHT_D, r"\partial ")
     for tex, order in [
         (r"\frac{D^2}{D#^2}", 2),
         (r"\frac{D^2#}{D#^2}", 2),
@@ -79,17 +80,24 @@ def _derivative_at(run: list[Piece], at: int, names: Names) -> tuple[list[Lexeme
     return None
 
 
+def _is_differential(run: list[Piece], at: int, names: Names) -> bool:
+    """An italic d is one if it touches what follows, or if it can be nothing else."""
+    if at + 1 == len(run) or run[at].text != "d":
+        return at + 1 < len(run) and run[at].text == UPRIGHT_D
+    in_integral = any(piece.text == r"\int" for piece in run[:at])
+    return run[at + 1].at == run[at].at + 1 or (in_integral and "d" not in names.bindings)
+
+
 def _lexemes(run: list[Piece], names: Names) -> Iterator[Lexeme]:
     literal, at, depth = _parser()[1], 0, 0
     open_bars: list[int] = []  # The depth of brackets at which each was opened.
     while at < len(run):
         piece, end = run[at], at + 1
         text, following = piece.text, run[end] if end < len(run) else None
-        touches = following and following.at == piece.at + 1
         if derivative := _derivative_at(run, at, names):
             lexemes, end = derivative
             yield from lexemes
-        elif text == "d" and touches and (found := _name_at(run, end, names)):
+        elif _is_differential(run, at, names) and (found := _name_at(run, end, names)):
             yield "DIFFERENTIAL", found[0], piece
             end = found[1]
         elif found := _name_at(run, at, names):
