@@ -23,7 +23,7 @@ from nngp.book._typeset.pieces import TexError, pieces
 from nngp.book._typeset.spelling import SYMBOL
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
-TARGET = 0.95
+MOST_SURVIVORS = 0.05
 PAIRS = r"""
     + -   \le \ge   \sin \cos   \sinh \cosh   \min \max   \arcsin \arccos   \exp \log   \sum \prod
     \det \operatorname{tr}   \operatorname{Re} \operatorname{Im}   \mathbb{E} \operatorname{Var}
@@ -101,7 +101,7 @@ def main():
             if outcome in ("survived", "undecided"):
                 print(f"    {outcome}: ({label}) {context}")
     print(f"In all: {summary(total)}")
-    sys.exit(total["survived"] > (1 - TARGET) * (total.total() - total["unreadable"]))
+    sys.exit(total["survived"] > MOST_SURVIVORS * (total.total() - total["unreadable"]))
 
 
 if __name__ == "__main__":
