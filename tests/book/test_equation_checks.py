@@ -320,7 +320,8 @@ def test_a_failure_gives_the_point_the_sides_and_the_link():
     with pytest.raises(AssertionError) as error:
         check.equation("1.1", "n = n = 2n", {"n": Whole(3, 3)})
     assert str(error.value).splitlines() == [
-        "(1.1) fails: at n = 3, the left is 3 and the right is 6, off by 3 where 3e-08 is allowed",
+        "(1.1) fails: at n = 3, the left is 3 and the right is 6,",
+        "off by 3 where 3e-08 is allowed",
         "    n = n = 2n",
         "          ^",
     ]

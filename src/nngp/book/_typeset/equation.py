@@ -38,7 +38,7 @@ def _mean(value: ndarray) -> ndarray:
 
 
 def _sides(a: ndarray, b: ndarray) -> str:
-    return f"the left is {show(_mean(a), 10)} and the right is {show(_mean(b), 10)}"
+    return f"the left is {show(_mean(a), 9)} and the right is {show(_mean(b), 9)}"
 
 
 def _rounding(sign: Any, right: Any) -> float:
@@ -140,7 +140,7 @@ class Equation:
             if not abs(_mean(add(1.0 * c, -d) - gap)).max() <= (excess - allowed) / 1000:
                 return f"the sides differ by {excess:.3g}, but that changes with the numerical grid"
             fault = f"off by {excess:.3g} where {allowed:.2g} is allowed"
-        raise AssertionError(sign.value.point(f"{at.point.describe()}{_sides(a, b)}, {fault}"))
+        raise AssertionError(sign.value.point(f"{at.point.describe()}{_sides(a, b)},\n{fault}"))
 
     def excess(self, link: list, a: ndarray, b: ndarray, tol: float) -> tuple[float, float]:
         """By how much the link's worst entry is broken, and by how much it may be."""
