@@ -11,7 +11,7 @@ TESTING := OPENBLAS_NUM_THREADS=1 JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.0
 	JAX_COMPILATION_CACHE_DIR="$${JAX_COMPILATION_CACHE_DIR:-$(CURDIR)/.jax_cache}"
 PYTEST := $(TESTING) $(BIN)/pytest --numprocesses 2 --dist loadscope
 
-.PHONY: book test test-package lint notebooks figures colab mutants bench clean
+.PHONY: newest-jax book test test-package lint notebooks figures colab mutants bench clean
 
 book: $(READY)
 	rm -rf _build/html _build/.doctrees
@@ -22,6 +22,10 @@ test: book
 
 test-package: $(READY)
 	$(PYTEST) tests src docs --ignore tests/book
+
+# The pins are those that Python 3.11 can have. Later Pythons get a later JAX from a plain install.
+newest-jax: $(READY)
+	$(BIN)/python -m pip install --quiet --upgrade jax jaxlib gpjax
 
 lint: $(READY)
 	$(BIN)/ruff check .

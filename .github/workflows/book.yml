@@ -16,7 +16,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm
+    container: python:3.13-bookworm
     steps:
       - uses: actions/checkout@v7
       # The checkout belongs to another user, and one test installs the package from it by git.

@@ -77,15 +77,13 @@ def _unprinted(steps: Any) -> Iterator[Any]:
 
 @functools.cache
 def _quick_options() -> dict[str, Any]:
-    """These shorten XLA's compilation for a CPU. Each version is given those that it knows."""
-    options = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-    while options and on_host():
-        try:
-            jax.jit(lambda: None).lower().compile(options)
-            return options
-        except jax.errors.JaxRuntimeError:
-            del options[next(iter(options))]
-    return {}
+    """This shortens XLA's compilation for a CPU, if this version knows it."""
+    options = {"xla_backend_optimization_level": 1}
+    try:
+        jax.jit(lambda: None).lower().compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options if on_host() else {}
 
 
 def _flat_call(function: Callable, tree: Any, static: tuple, arrays: list, *more: Any) -> Any:

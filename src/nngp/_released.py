@@ -1,4 +1,4 @@
-"""Pickles from version 0.1.0 and from its preview: their names, and their fields brought up to date.
+"""Pickles from version 0.1.0 and from its preview: their names, and their fields upgraded.
 
 The preview is commit 4f15a50, and its pickles name the modules below. Version 0.1.0 is 57973ed.
 """

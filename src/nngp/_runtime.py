@@ -36,7 +36,12 @@ def is_plain() -> bool:
 
 def on_host() -> bool:
     """Whether the algebra is NumPy's, for which a new size costs no compilation."""
-    return is_plain() and jax.default_backend() == "cpu"
+    return is_plain() and _is_cpu()
+
+
+@functools.cache
+def _is_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def backend() -> Any:

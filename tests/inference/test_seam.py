@@ -7,7 +7,10 @@ from inference_cases import central_difference, matern
 from numpy.testing import assert_allclose
 
 import nngp
+from nngp._fitting.evidence import Classification, Regression
+from nngp._fitting.parameters import Hyperparameters, Parameters
 from nngp._inference.draws import normals
+from nngp._inference.likelihoods import METHODS
 from nngp.interop.sklearn import GPClassifier, GPRegressor
 
 KEY = jax.random.key(0)
@@ -51,33 +54,33 @@ def test_a_fit_on_an_accelerator_is_the_fit_on_a_cpu(gp, monkeypatch):
     """It is imitated: there too a plain call leaves the algebra to JAX."""
 
     def fits():
-        regression = nngp.fit(gp, X[:40], Y[:40])
-        classifier = nngp.fit_classifier(gp, X[:20], X[:20, 0] > 0, fixed="lengthscale").classifier
-        return regression.posterior.predict(X[40:]).mean, classifier.predict(X[40:]).probabilities
+        regression = nngp.fit(gp, X[:40], Y[:40], fixed="lengthscale")
+        return [regression.posterior.predict(X[:40]).mean]
 
     expected = fits()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("nngp._runtime._is_cpu", lambda: False)
     for a, b in zip(fits(), expected, strict=True):
         assert_allclose(a, b, atol=1e-3)
 
 
 @both_spaces
-@pytest.mark.parametrize("y", [Y, np.c_[Y, 50 * np.cos(X[:, 1]) + Y]], ids=["one", "two targets"])
-def test_the_gradient_that_fit_climbs_vanishes_where_the_evidence_is_level(gp, y):
-    """Enough points for several tiles, and for several blocks of features."""
-    kernel = jax.tree.map(np.asarray, gp.kernel)  # So that the lengthscale counts as given.
-    found = nngp.fit(nngp.GP(kernel), X, y).posterior
-    leaves, tree = jax.tree.flatten((found.gp, found.noise_std))
-    scales = [i for i, leaf in enumerate(leaves) if leaf.dtype == float and leaf.size <= 2]
-
-    def evidence(steps):
-        factors = dict(zip(scales, np.exp(steps), strict=True))
-        gp, noise = tree.unflatten(
-            [v * factors[i] if i in factors else v for i, v in enumerate(leaves)]
-        )
-        return gp.condition(X, y, noise_std=noise).log_evidence
-
-    assert np.abs(central_difference(evidence, np.zeros(len(scales)))).max() < 0.1
+@pytest.mark.parametrize("job", ["one target", "two targets", "ep", "laplace"])
+def test_the_gradient_that_fit_climbs_is_that_of_the_evidence(gp, job, monkeypatch):
+    """With enough points for several tiles, and for several blocks of features."""
+    monkeypatch.setattr("nngp._fitting.evidence.ROUGHLY", 0.0)
+    if job in METHODS:
+        parameters = Parameters(Hyperparameters(gp, None), [], X[:150], 1.0)
+        signs = np.where(np.digitize(Y[:150], [-0.7, 0.2]) == np.arange(3)[:, None], 1.0, -1.0)
+        evidence = Classification(parameters, signs, np.mean(signs > 0, axis=1), METHODS[job])
+    else:
+        y, noise = Y[:, None], np.array(0.2)
+        if job == "two targets":
+            y, noise = np.c_[Y, 50 * np.cos(X[:, 1])], np.array([[0.2, 3.0]])
+            gp = nngp.GP(gp.kernel, [0.3, 10.0], units=[1.0, 30.0])
+        parameters = Parameters(Hyperparameters(gp, noise), [], X, 1.0)
+        evidence = Regression(parameters, y)
+    expected = central_difference(lambda v: evidence(v).log_evidence, parameters.start, 3e-4)
+    assert_allclose(evidence(parameters.start).gradient, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.fixture

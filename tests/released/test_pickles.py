@@ -49,6 +49,8 @@ def modules_in(thing):
 )
 def test_a_released_pickle_answers_the_same_and_saves_under_stable_names(release, name):
     tolerance, x64 = TOLERANCES[release], "float32" not in release
+    if name in ("targets_fit", "sklearn_targets"):  # Their variances are 1e-13 of the prior's.
+        tolerance = max(tolerance, 1e-4)
     with jax.enable_x64(x64):
         thing = load(name, release)
         found = answers(thing)

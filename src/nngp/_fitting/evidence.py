@@ -13,11 +13,10 @@ from nngp._inference.classification import approximate
 from nngp._inference.likelihoods import Method
 from nngp._inference.regression import log_of_units, standardised
 from nngp._inference.spaces import FunctionSpace, Slope, Space, space_for
-from nngp._kernels.matrices import diagonal
 from nngp._model import replaced
 from nngp._numerics import linalg
 
-ROUGHLY = 0.05  # The evidence errs by the square of the sites' error, so a search needs little.
+ROUGHLY = 5e-4  # In standard deviations, for each marginal. The evidence errs by its square.
 
 
 class Found(NamedTuple):
@@ -36,6 +35,7 @@ def _space(gp: Any, x: np.ndarray) -> Space:
 
 class Regression:
     least_gain = 1e-7  # For each observation, below which a step is not worth taking.
+    times_counted = 1
 
     def __init__(self, parameters: Parameters, y: np.ndarray):
         self.parameters, self.y, self.observations = parameters, y, y.size
@@ -47,7 +47,7 @@ class Regression:
         # Noiseless data drive a learned noise to 0, so it has a floor that is clear of rounding.
         share, variances = np.zeros(n), np.zeros(n)
         if parameters.noise.any():
-            variances = np.asarray(diagonal(gp.kernel, space.x))
+            variances = np.asarray(space.variances())
             share[variances.argmax()] = 4 * linalg.rounding_level(space.size) * n / space.size
         floor = np.sum(share * variances)
 
@@ -95,6 +95,7 @@ class Classification:
     ):
         self.parameters, self.signs, self.method = parameters, signs, method
         self.observations, self._offsets = signs.size, ndtri(shares)
+        self.times_counted = min(len(signs), 2)  # Two latent functions see each boundary.
         self.white_noise = np.log(np.where(signs.T > 0, shares, 1 - shares)).sum()
         # The latest sites, in units of the prior's spread, which a search changes most.
         self._sites = np.zeros((len(signs), 2, signs.shape[1]))
@@ -109,7 +110,7 @@ class Classification:
 
         log_evidence, slopes, by_mean, all_sites = 0.0, [], [], []
         for mean, signs, start in zip(means, self.signs, self._sites * units, strict=True):
-            now, sites, evidence = approximate(space, self.method, mean, signs, start, ROUGHLY)
+            now, sites, evidence = approximate(space, self.method, mean, signs, start, ROUGHLY * n)
             if not np.isfinite(evidence):
                 raise ValueError("The approximation does not converge.")
             (factor, _, root), left, right = now.solution, [now.alpha], [now.alpha]

@@ -27,8 +27,8 @@ from nngp._runtime import check_size, plain, refuse_tracing, returned
 
 ALL_FIXED = "Every parameter is fixed."
 CONSTANT = (
-    "y has only one value, so the data cannot set the scales. The prediction is that value, and its "
-    "uncertainty comes from the scales as they were given."
+    "y has only one value, so the data cannot set the scales. The prediction is that value, and "
+    "its uncertainty comes from the scales as they were given."
 )
 
 
@@ -83,8 +83,8 @@ def fit(
     if spread.any() and not spread.all():
         names = getattr(as_frame(y), "columns", range(len(spread)))
         raise ValueError(
-            f"Column {names[spread.argmin()]!r} of y is constant, and would distort the scales that "
-            "the targets share. Leave it out."
+            f"Column {names[spread.argmin()]!r} of y is constant, and would distort the scales "
+            "that the targets share. Leave it out."
         )
     model, fixed = _regression_model(gp, targets, noise_std, fixed)
     parameters = Parameters(model, fixed, points, spread)

@@ -39,7 +39,7 @@ class Effort(NamedTuple):
 
 
 class Peak(NamedTuple):
-    """The end of a descent. If nothing could be computed, `found` is None and `message` says why."""
+    """The end of a descent. If nothing could be computed, `message` says why."""
 
     values: np.ndarray
     found: Found | None = None
@@ -67,12 +67,13 @@ def maximise(evidence: Evidence, screen: Screen, given: np.ndarray, effort: Effo
         if not parameters.shaped.any():
             return shared
 
-        def gain(peak: Peak) -> float:
-            return peak.height - shared.height - price(parameters, peak.values)
+        def pays(peak: Peak, hope: float = 1.0) -> bool:
+            gain = (peak.height - shared.height) / evidence.times_counted
+            return hope * gain > price(parameters, peak.values)
 
         search = Search(evidence, screen, effort, bar.update, parameters.ties(shared=False), given)
-        own = search.from_peak(shared, lambda peak: gain(peak) < shared.height - peak.height)
-    if gain(own) > 0:
+        own = search.from_peak(shared, lambda peak: not pays(peak, hope=2.0))
+    if pays(own):
         return own._replace(message=f"{own.message} Each column has earned a scale of its own.")
     return shared._replace(
         message=f"{shared.message} One scale serves all, in units of their spreads."

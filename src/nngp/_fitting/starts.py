@@ -12,9 +12,7 @@ from nngp._fitting.screen import Screen, Trial
 LONGEST = 8.0  # In spreads of the data.
 CLOSE = 3.0  # Scores this near to the best may yet lead to a higher peak.
 DECISIVE = 10.0  # A lead in log evidence that uneven noise is unlikely to have caused.
-SAFER = (
-    0.8  # Leave-one-out errors whose mean square is this share of another's are clearly smaller.
-)
+SAFER = 0.8  # A mean square error that is this share of another is clearly smaller.
 MOST_SWEPT = 6  # Columns, in one round of sweeps.
 
 
@@ -94,7 +92,7 @@ def _peaks(trials: list[Trial]) -> list[Trial]:
 
 
 def _rhythms(screen: Screen, values: np.ndarray) -> Iterator[np.ndarray]:
-    """Each frequency at the peaks of the periodogram, with a rhythm that lasts long or less long."""
+    """Each frequency at the peaks of the periodogram, with rhythms that last for long or not."""
     parameters = screen.parameters
     for entry in np.flatnonzero(parameters.is_frequency & (values != 0)):
         lasting = parameters.siblings(entry) & (parameters.power == 1)

@@ -112,8 +112,8 @@ class GP(Model):
         :param x: n points, of shape (n,) or (n, d), or a data frame.
         :param labels: n of anything that sorts. They must be known values, not traced ones.
         :param method: "ep" is expectation propagation with a probit likelihood, and is close to
-            the exact posterior. "laplace" has a logistic likelihood, and is often far too unsure: see
-            chapter 10.
+            the exact posterior. "laplace" has a logistic likelihood, and is often far too
+            unsure: see chapter 10.
         :returns: a `Classifier`.
         """
         gp, points, columns, classes, signs = self._with_labels(x, labels, method)

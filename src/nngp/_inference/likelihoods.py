@@ -31,7 +31,7 @@ class Method(Protocol):
         """The evidence's slope in each marginal mean, through the sites. None if it has none."""
 
     def chances(self, mean: Float[Array, "n k"], variance: Float[Array, "n k"]) -> Array:
-        """Numbers in proportion to each class's probability, given its latent function's moments."""
+        """Numbers in proportion to each class's probability, given its latent moments."""
 
 
 class Propagation:

@@ -2,7 +2,8 @@
 
 In regression, `residual` is y less the prior's mean, with a column for each target, and `noise`
 holds each point's noise variance. In classification each label is replaced by a *site*,
-exp(νf - Wf²/2), which acts as a measurement of variance 1/W: `root` holds each √W and `pull` each ν.
+exp(νf - Wf²/2), which acts as a measurement of variance 1/W. `root` holds each √W,
+and `pull` each ν.
 """
 
 import math
@@ -62,11 +63,18 @@ class FunctionSpace:
 
     def __init__(self, kernel: Kernel, x: Any):
         self.kernel, self.x, self.size = kernel, gathered(x), len(x)
+        self.gram: Any = None
+
+    def variances(self) -> Array:
+        """The diagonal of K. The rest is kept for the next step."""
+        self.gram = matrix(self.kernel, self.x)
+        return self.gram.diagonal().copy()
 
     def regress(self, residual: Array, noise: Array) -> tuple[Solution, Array, Array]:
         """The solution, the log evidence, and how far K_y is from singular."""
-        residual = gathered(residual)
-        factor = linalg.cholesky(matrix(self.kernel, self.x), noise)  # (9.1)
+        gram = matrix(self.kernel, self.x) if self.gram is None else self.gram
+        residual, self.gram = gathered(residual), None  # The factor takes its memory.
+        factor = linalg.cholesky(gram, noise)  # (9.1)
         solution = Solution(factor, linalg.solve(factor, residual))
         evidence = _log_evidence if on_host() else _log_evidence_with_slopes
         model = self.kernel, self.x
@@ -87,7 +95,7 @@ class FunctionSpace:
         return Slope(alpha, alpha, alpha.shape[1], inverse, None), inverse.diagonal().copy()
 
     def gradient(self, slopes: Any, on_diagonal: np.ndarray, free: tuple) -> np.ndarray:
-        """In the kernel's `free` leaves, from the derivatives in K, and any more on its diagonal."""
+        """In the kernel's `free` leaves, from the derivatives in K and more on its diagonal."""
         total = evidence_slopes(slopes[0])
         for slope in slopes[1:]:
             total += evidence_slopes(slope)
@@ -95,12 +103,7 @@ class FunctionSpace:
         total.flat[:: self.size + 1] += on_diagonal
         return pull_back(self.kernel, free, self.x, total)
 
-    # Sites are updated many times, so the rest holds K.
-
-    def hold(self) -> Array:
-        """Keep K, and give its diagonal."""
-        self.gram = matrix(self.kernel, self.x)
-        return self.gram.diagonal()
+    hold = variances  # Sites are updated many times, so the rest needs K to be held.
 
     def given_sites(self, root: Array, pull: Array) -> Marginals:
         scaled = self.gram * root
@@ -157,6 +160,9 @@ class WeightSpace:
     def __init__(self, kernel: Kernel, x: Any):
         self.kernel, self.x = kernel, x
         self.size = x is not None and kernel._rank(x.shape[1])
+
+    def variances(self) -> Array:
+        return diagonal(self.kernel, gathered(self.x))
 
     def regress(self, residual: Array, noise: Array) -> tuple[Solution, Array, Array]:
         xp, (n, targets) = backend(), residual.shape

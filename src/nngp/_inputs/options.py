@@ -93,6 +93,6 @@ def as_columns(columns: Any) -> tuple[int | str, ...]:
     listed = [item.item() if hasattr(item, "item") else item for item in listed]
     if not listed or any(type(item) not in (int, str) for item in listed):
         raise ValueError(
-            f'columns must be names or positions, such as ["age", "dose"] or [0, 2]; got {columns!r}.'
+            f'columns must be names or positions, such as ["age"] or [0, 2]; got {columns!r}.'
         )
     return tuple(listed)

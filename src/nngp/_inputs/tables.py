@@ -152,8 +152,9 @@ def _dates_in(zone: Any) -> str:
 
 def _text_error(name: str) -> ValueError:
     return ValueError(
-        f"{name} holds text or categories, not real numbers. Drop it, parse it if it spells numbers "
-        "or dates, or encode it as one column of 0s and 1s for each value, as pandas.get_dummies does."
+        f"{name} holds text or categories, not real numbers. Drop it, parse it if it spells "
+        "numbers or dates, or encode it as a column of 0s and 1s for each value, as "
+        "pandas.get_dummies does."
     )
 
 

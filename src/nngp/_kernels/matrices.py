@@ -5,7 +5,9 @@ together. So any number of points needs two programs: a tile, and its pull-back.
 """
 
 import functools
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -16,9 +18,10 @@ from jaxtyping import Array, Float
 
 from nngp._compiling import compiled, holds_users_code
 from nngp._numerics.loops import BLOCK, block_length, by_rows, padded, split
-from nngp._runtime import backend, on_host, require
+from nngp._runtime import backend, enable_x64, on_host, require
 
 TILE = 128  # A few arrays of TILE x TILE doubles fit in a core's own cache.
+LARGE_TILE = 416
 SLOW = 64  # Terms in one entry, beyond which a few points should not pay for a whole tile.
 
 
@@ -34,11 +37,14 @@ def matrix(kernel: Any, x: Any, y: Any = None) -> Float[Array, "n m"]:
     if not on_host():
         return finite(kernel, compiled(_scanned_matrix, kernel, x, y)())
     result, tile = _aligned(len(x), len(x if y is None else y)), compiled(pairs, kernel)
-    for rows, columns, values in _ahead((i, j, tile(a, b)) for i, j, a, b in _tiles(kernel, x, y)):
+
+    def fill(rows: slice, columns: slice, a: np.ndarray, b: np.ndarray) -> None:
         block = result[rows, columns]
-        block[:] = np.asarray(values)[: len(block), : block.shape[1]]
+        block[:] = values = np.asarray(tile(a, b))[: len(block), : block.shape[1]]
         if y is None and rows != columns:
-            result[columns, rows] = block.T
+            result[columns, rows] = values.T
+
+    _each(fill, _tiles(kernel, x, y))
     return finite(kernel, result)
 
 
@@ -51,15 +57,15 @@ def diagonal(kernel: Any, x: Any) -> Float[Array, " n"]:
 
 
 def pull_back(kernel: Any, free: tuple[int, ...], x: np.ndarray, slopes: Any) -> np.ndarray:
-    """The gradient of Σ slopes * K in the `free` leaves. It reads the lower triangle of `slopes`."""
+    """The gradient of Σ slopes * K in the `free` leaves. Of `slopes` it reads the lower half."""
     pull, slopes = compiled(_tile_gradient, kernel, free), np.asarray(slopes)
 
-    def of_tile(rows: slice, columns: slice, a: np.ndarray, b: np.ndarray) -> Array:
+    def of_tile(rows: slice, columns: slice, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         block, weights = slopes[rows, columns], np.zeros((len(a), b.shape[1]))
         weights[: len(block), : block.shape[1]] = block
-        return pull(a, b, weights * _halves(len(a)) if rows == columns else weights)
+        return np.asarray(pull(a, b, weights * _halves(len(a)) if rows == columns else weights))
 
-    return 2 * sum(map(np.asarray, _ahead(of_tile(*tile) for tile in _tiles(kernel, x, None))))
+    return 2 * np.sum(_each(of_tile, _tiles(kernel, x, None)), axis=0)
 
 
 def gradient_in(kernel: Any, free: tuple[int, ...], total: Callable) -> Array:
@@ -107,7 +113,9 @@ def _tiles(kernel: Any, x: np.ndarray, y: np.ndarray | None) -> Iterator[tuple]:
     terms, width = kernel._cost()
 
     def blocks(points: np.ndarray) -> list[tuple[slice, np.ndarray]]:
-        side = TILE if len(points) <= 8 * TILE else 2 * TILE
+        side = TILE  # Many points repay larger tiles, of a size that leaves little over.
+        if len(points) > 6 * TILE:
+            side = -(-split(len(points), LARGE_TILE)[1] // 16) * 16
         if width or terms > SLOW:
             side = block_length(len(points), _longest(kernel), 64 if width else 16)
         parts = (slice(start, start + side) for start in range(0, len(points), side))
@@ -120,14 +128,20 @@ def _tiles(kernel: Any, x: np.ndarray, y: np.ndarray | None) -> Iterator[tuple]:
             yield i, j, a[:, None], b[None]
 
 
-def _ahead(started: Iterator) -> Iterator:
-    """JAX works in the background, so start the next tiles before using this one."""
-    waiting: list = []
-    for item in started:
-        waiting.append(item)
-        if len(waiting) > 2:
-            yield waiting.pop(0)
-    yield from waiting
+def _each(work: Callable, tiles: Iterator[tuple]) -> list:
+    """XLA keeps only one core busy with a tile, so many tiles go side by side on threads."""
+    first, *rest = tiles
+    done = [work(*first)]  # Alone, so that it is compiled once.
+    if len(rest) < 16 or not on_host():
+        return done + [work(*tile) for tile in rest]
+    count = min(os.cpu_count() or 1, 8)
+
+    def share(start: int) -> list:
+        with enable_x64(True):  # A new thread does not inherit the setting.
+            return [work(*tile) for tile in rest[start::count]]
+
+    with ThreadPoolExecutor(count) as pool:
+        return sum(pool.map(share, range(count)), done)
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:

@@ -50,8 +50,10 @@ def normal_equations(kernel: Any, x: Array, y: Array, weights: Array) -> tuple[A
         return jax.tree.map(backend().array, compiled(_on_devices, kernel)(x, y, weights))
     rank, length = kernel._rank(x.shape[1]), block_rows(kernel, x)
     gram, projection = np.zeros((rank, rank)), np.zeros((y.shape[1], rank))
+    space = np.empty((length, rank))  # Fresh memory for each block would be slower.
     for rows in (slice(start, start + length) for start in range(0, len(x), length)):
-        block = features(kernel, padded(x[rows], length))[: len(x[rows])] * weights[rows, None]
+        phi = features(kernel, padded(x[rows], length))[: len(x[rows])]
+        block = np.multiply(phi, weights[rows, None], out=space[: len(phi)])
         across = block.T
         gram = linalg.add_product(gram, 1.0, across, across)
         projection += linalg.dot(y[rows].T * weights[rows], block)

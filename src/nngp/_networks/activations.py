@@ -161,6 +161,7 @@ class Activation(GaussianActivation):
 
     @property
     def f(self) -> Function:
+        """The function, as it was given."""
         return self._f.f
 
     @plain

@@ -111,7 +111,7 @@ def _sample(prior: NetworkPrior, width: int, input_dim: int, key: Array) -> tupl
 
 
 def overrides(thing: Any, method: str) -> bool:
-    return hasattr(thing, method) and not is_ours(getattr(type(thing), method))
+    return hasattr(type(thing), method) and not is_ours(getattr(type(thing), method))
 
 
 def require_own_formula(activation: Any) -> None:

@@ -191,6 +191,7 @@ class PeriodicActivation(Periodic):
 
     @property
     def f(self) -> Function:
+        """The function, as it was given."""
         return self._f.f
 
     @plain

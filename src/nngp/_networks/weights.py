@@ -186,7 +186,7 @@ def _two_kernels(law: WeightLaw, input_dim: int, key: Array, directions: Array) 
 
 
 def require_consistency(law: WeightLaw, input_dim: int) -> None:
-    """Finite networks come from `sample` and the kernel from `characteristic`: one law gives both."""
+    """Networks come from `sample`, and their kernel from `characteristic`, so those must agree."""
     if not (overrides(law, "sample") or overrides(law, "characteristic")):
         return
     directions = np.random.default_rng(0).normal(size=(16, input_dim))

@@ -121,6 +121,7 @@ def fixed_point(update: Callable, start: Array, tolerance: float = 0.0) -> Array
         # A move that undoes the last one means overshooting, so shorten the steps.
         undone = xp.sum(move * last_move) < -0.5 * xp.sum(last_move**2)
         length = xp.where(undone, 0.6 * length, xp.minimum(1.1 * length, 1.0))
+        length = xp.where(distance <= max(close, tolerance), 1.0, length)
         return point + length * move, move, length, distance, count + 1
 
     def iterate(start: Array) -> Array:
