@@ -25,7 +25,10 @@ def is_ours(thing: Any) -> bool:
 
 
 def holds_users_code(model: Any) -> bool:
-    leaves, tree = jax.tree.flatten(model)
+    return _is_users(*jax.tree.flatten(model))
+
+
+def _is_users(leaves: Any, tree: Any) -> bool:
     return any(map(callable, leaves)) or _has_users_class(tree)
 
 
@@ -78,7 +81,7 @@ def _unprinted(steps: Any) -> Iterator[Any]:
 @functools.cache
 def _quick_options() -> dict[str, Any]:
     """This shortens XLA's compilation for a CPU, if this version knows it."""
-    options = {"xla_backend_optimization_level": 1}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
     try:
         jax.jit(lambda: None).lower().compile(options)
     except jax.errors.JaxRuntimeError:
@@ -108,7 +111,7 @@ def compiled(function: Callable, *held: Any) -> Callable:
     leaves, tree = jax.tree.flatten(held)
     arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
     static = tuple(leaf if a is None else None for leaf, a in zip(leaves, arrays, strict=True))
-    if not (any(map(callable, static)) or _has_users_class(tree)):
+    if not _is_users(static, tree):
         return functools.partial(_our_program(function, tree, static, is_plain()), arrays)
     call = functools.partial(_flat_call, function, tree, static)
     if not is_plain():  # The caller's own transformation traces it.

@@ -13,7 +13,7 @@ import numpy as np
 
 from nngp._inference.trained import needs_float64
 from nngp._inputs.arrays import unnamed
-from nngp._inputs.tables import NUMBERS, has_collapsed
+from nngp._inputs.tables import KINDS, NUMBERS, has_collapsed
 from nngp._numerics.functions import Snapshot
 from nngp._numerics.linalg import clearance
 from nngp._runtime import USE_FLOAT64
@@ -45,7 +45,8 @@ def admit_old_pickles() -> None:
     CLASSES["Solution"] = CLASSES["Data"] = lambda *fields: fields
     CLASSES["Frozen"] = type("Frozen", (), {})
     upgrades: dict[str, Any] = {
-        "GP": lambda fields: {"units": None, "_columns": None} | fields,
+        "GP": lambda fields: {"units": None} | fields,
+        "LimitKernel": lambda fields: {"_names": None} | fields,
         "OnColumns": lambda fields: {"_places": fields["columns"]} | fields,
         "Activation": _activation,
         "PeriodicActivation": _activation,
@@ -74,7 +75,7 @@ def _model_kernel(fields: dict) -> dict:
 def _columns(names: tuple | None, count: int) -> dict:
     if names is None:
         return {"_columns": unnamed(count)}
-    has_kinds = all(isinstance(name, tuple) and len(name) == 2 for name in names)
+    has_kinds = all(isinstance(name, tuple) and name[-1] in KINDS for name in names)
     return {"_columns": names if has_kinds else tuple((name, NUMBERS) for name in names)}
 
 
@@ -84,8 +85,8 @@ def _floats(array: Any) -> Any:
 
 def _trained(old: dict, input_dim: int, factors: Any, x: Any) -> dict:
     least = min((clearance(_floats(factor)) for factor in factors), default=1.0)
-    exacting = needs_float64(least, max(map(len, factors), default=0), *[x] * (x is not None))
-    added = {"gp": old["gp"], "_witness": None, "_needs_float64": exacting}
+    too_fine = needs_float64(least, max(map(len, factors), default=0), *[x] * (x is not None))
+    added = {"gp": old["gp"], "_witness": None, "_needs_float64": too_fine}
     return added | _columns(old["_columns"], input_dim)
 
 

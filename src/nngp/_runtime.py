@@ -27,7 +27,8 @@ with jax.core.eval_context():
 
 USE_FLOAT64 = 'turn on float64 with jax.config.update("jax_enable_x64", True)'
 _this_call: contextvars.ContextVar[dict | None] = contextvars.ContextVar("this_call", default=None)
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def is_plain() -> bool:

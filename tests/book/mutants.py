@@ -74,7 +74,8 @@ def try_chapter(path, every=1):
     first, *cells = (c for c in nbformat.read(path, 4).cells if c.cell_type == "code")
     shared = {}
     with patch.object(check, "equation", mutate), redirect_stdout(io.StringIO()):
-        for cell in [first, *(c for c in cells if "check" in c.metadata.get("tags", []))]:
+        tagged = [(cell, cell.metadata.get("tags", [])) for cell in cells]
+        for cell in [first, *(c for c, tags in tagged if "check" in tags and "guard" not in tags)]:
             exec(cell.source, shared)
     return results
 

@@ -30,6 +30,10 @@ def tags(cell):
     return set(cell.metadata.get("tags", []))
 
 
+def is_open(cell):
+    return not cell.metadata.get("jupyter", {}).get("source_hidden")
+
+
 def printed(cells):
     outputs = [output for cell in cells for output in cell.outputs]
     return "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
@@ -174,7 +178,7 @@ def test_every_figure_has_a_numbered_caption(chapter):
         after.source
         for cell, after in zip(chapter.cells, chapter.cells[1:], strict=False)
         for output in cell.get("outputs", [])
-        if {"image/png", "text/html"} & set(output.get("data", {}))
+        if {"image/png", "text/html"} & set(output.get("data", {})) and not is_open(cell)
     ]
     assert drawn or chapter.number == "B"
     for i, caption in enumerate(drawn):
@@ -217,7 +221,24 @@ def test_what_the_book_folds_is_folded_in_jupyter_and_colab(chapter):
         assert cell.metadata.get("jupyter", {}).get("source_hidden", False) == tagged, cell.id
         assert (cell.metadata.get("cellView") == "form") == tagged, cell.id
         assert cell.source.startswith("# @title ") == cell.source.count("# @title") == tagged
-        assert tagged or not re.search(r"^(show|slider)\(", cell.source, re.MULTILINE)
+        assert tagged or not re.search(r"^(savefig|slider)\(", cell.source, re.MULTILINE)
+
+
+def test_a_chapter_is_a_laboratory(chapter):
+    if not chapter.number.isdigit() or chapter.number == "0":
+        pytest.skip("The front page and the appendices derive no result of their own.")
+    taught = [cell.source for cell in chapter.code if is_open(cell)]
+    sizes = [sum(map(bool, source.splitlines())) for source in taught]
+    assert 30 <= sum(sizes) <= 100 and max(sizes) <= 20, sizes
+    assert all(any(word in source for source in taught) for word in ("jnp.", "nngp.", "show("))
+    (cell,) = (cell for cell in chapter.code if "try-it" in tags(cell))
+    assert is_open(cell) and re.match(r"\w+ = .*  # Try ", cell.source)
+
+
+def test_no_edit_can_end_in_a_bare_assertion_error(chapter):
+    for cell in chapter.code:
+        assert not re.search(r"^ *assert\b|np\.testing", cell.source, re.MULTILINE), cell.id
+        assert "guard" not in tags(cell) or "check" in tags(cell)
 
 
 def test_a_solution_is_folded_with_its_code_and_outputs(chapter):

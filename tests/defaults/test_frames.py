@@ -348,3 +348,16 @@ def test_rows_that_were_shuffled_together_or_have_one_index_go_by_position():
     expected = GP.condition(X[ROWS], Y[ROWS], noise_std=0.1).log_evidence
     for pair in [(x, y), (x, y.to_numpy()), (x.to_numpy(), y)]:
         assert_array_equal(GP.condition(*pair, noise_std=0.1).log_evidence, expected)
+
+
+def test_a_fitted_kernel_keeps_each_scale_with_its_column():
+    table = pd.DataFrame(X * [1, 1000], columns=["dose", "weight"])
+    kernel = nngp.fit(nngp.GP(matern().kernel), table, np.sin(X[:, 0]) + X[:, 1]).gp.kernel
+    for other in (table[["weight", "dose"]], table.assign(extra=0.0)[["extra", "weight", "dose"]]):
+        assert_allclose((2 * kernel)(other), 2 * kernel(table.to_numpy()))
+
+
+def test_repeated_names_go_by_position_and_a_large_constant_may_be_float32():
+    kernel = matern().kernel
+    assert_allclose(kernel(pd.DataFrame(X, columns=["a", "a"])), kernel(X))
+    assert_allclose(kernel(np.float32([[0, 3e7], [1, 3e7]])), kernel([0, 1]))

@@ -116,3 +116,17 @@ def test_noiseless_data_are_interpolated(copy):
     assert posterior.noise_std < 1e-3
     assert_allclose(posterior.predict(x).mean, y, atol=1e-4)
     assert_allclose(posterior.predict(NEW).mean, np.sin(NEW[:, 0]), atol=1e-3)
+
+
+def test_a_target_that_is_often_zero_keeps_its_zeros():
+    x = np.repeat(np.arange(50.0), 4)
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        y = np.where(rng.random(200) < 0.7, 0, rng.gamma(4, 1, 200) * (1.5 + np.sin(x / 5)))
+        assert "repeated" not in nngp.fit(GP, x, y).message
+
+
+def test_a_noiseless_target_does_not_cost_another_its_ties():
+    x = np.repeat(np.linspace(0, 6, 50), 4)
+    counts = np.random.default_rng(0).poisson(3, 200)
+    assert "repeated" not in nngp.fit(GP, x, np.c_[counts, np.sin(x)]).message

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import nngp
 from nngp._fitting.evidence import Classification, Regression
-from nngp._fitting.parameters import Hyperparameters, Parameters
+from nngp._fitting.parameters import FreeParameters, Hyperparameters
 from nngp._inference.draws import normals
 from nngp._inference.likelihoods import METHODS
 from nngp.interop.sklearn import GPClassifier, GPRegressor
@@ -69,7 +69,7 @@ def test_the_gradient_that_fit_climbs_is_that_of_the_evidence(gp, job, monkeypat
     """With enough points for several tiles, and for several blocks of features."""
     monkeypatch.setattr("nngp._fitting.evidence.ROUGHLY", 0.0)
     if job in METHODS:
-        parameters = Parameters(Hyperparameters(gp, None), [], X[:150], 1.0)
+        parameters = FreeParameters(Hyperparameters(gp, None), [], X[:150], 1.0)
         signs = np.where(np.digitize(Y[:150], [-0.7, 0.2]) == np.arange(3)[:, None], 1.0, -1.0)
         evidence = Classification(parameters, signs, np.mean(signs > 0, axis=1), METHODS[job])
     else:
@@ -77,7 +77,7 @@ def test_the_gradient_that_fit_climbs_is_that_of_the_evidence(gp, job, monkeypat
         if job == "two targets":
             y, noise = np.c_[Y, 50 * np.cos(X[:, 1])], np.array([[0.2, 3.0]])
             gp = nngp.GP(gp.kernel, [0.3, 10.0], units=[1.0, 30.0])
-        parameters = Parameters(Hyperparameters(gp, noise), [], X, 1.0)
+        parameters = FreeParameters(Hyperparameters(gp, noise), [], X, 1.0)
         evidence = Regression(parameters, y)
     expected = central_difference(lambda v: evidence(v).log_evidence, parameters.start, 3e-4)
     assert_allclose(evidence(parameters.start).gradient, expected, rtol=1e-4, atol=1e-4)

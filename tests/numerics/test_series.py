@@ -66,6 +66,6 @@ def test_derivatives_on_and_off_the_diagonal(df):
 def test_float32(df):
     r = np.array([0, 1e-3, 0.1, 0.2, 0.39, 0.6, 2, 1e4], np.float32)
     with jax.enable_x64(False):
-        values = nngp.PeriodicNetwork(nngp.Triangle(), law(df)).kernel(r, [0])[:, 0]
+        values = jax.jit(nngp.PeriodicNetwork(nngp.Triangle(), law(df)).kernel)(r, [0])[:, 0]
     assert values.dtype == np.float32
     assert_close(values, odd_sum(lambda r: base_kernel(df, r), r, 4, 1000), 2e-6)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from nngp._fitting.parameters import Parameters
+from nngp._fitting.parameters import FreeParameters
 from nngp._inference.classification import approximate
 from nngp._inference.likelihoods import Method
 from nngp._inference.regression import log_of_units, standardised
@@ -23,8 +23,9 @@ class Found(NamedTuple):
     log_evidence: float
     gradient: np.ndarray
     gp: Any
-    state: Any  # The noise of a regression, or the sites of a classifier.
+    noise_std: Any = None  # Of a regression.
     error: float = 1.0  # The mean square of the leave-one-out errors, over the variance of y.
+    sites: Any = None  # Of a classifier.
 
 
 def _space(gp: Any, x: np.ndarray) -> Space:
@@ -33,23 +34,29 @@ def _space(gp: Any, x: np.ndarray) -> Space:
     return space
 
 
+def _noise_floor(space: Space) -> tuple[float, np.ndarray]:
+    """Noiseless data drive a learned noise to 0, so it gains a variance that is clear of rounding.
+
+    That is a share of the largest prior variance. Its derivatives in each of those come too.
+    """
+    variances = np.asarray(space.variances())
+    share = 4 * linalg.rounding_level(space.size) * len(variances) / space.size
+    return share * variances.max(), share * (np.arange(len(variances)) == variances.argmax())
+
+
 class Regression:
     least_gain = 1e-7  # For each observation, below which a step is not worth taking.
     times_counted = 1
 
-    def __init__(self, parameters: Parameters, y: np.ndarray):
+    def __init__(self, parameters: FreeParameters, y: np.ndarray):
         self.parameters, self.y, self.observations = parameters, y, y.size
-        self.white_noise = -len(y) * np.sum(np.log(2 * np.pi * np.e * np.var(y, axis=0))) / 2
+        # The log evidence of white noise.
+        self.baseline = -len(y) * np.sum(np.log(2 * np.pi * np.e * np.var(y, axis=0))) / 2
 
     def __call__(self, values: np.ndarray) -> Found:
         parameters, model, n = self.parameters, self.parameters.model(values), len(self.y)
         gp, space = model.gp, _space(model.gp, parameters.x)
-        # Noiseless data drive a learned noise to 0, so it has a floor that is clear of rounding.
-        share, variances = np.zeros(n), np.zeros(n)
-        if parameters.noise.any():
-            variances = np.asarray(space.variances())
-            share[variances.argmax()] = 4 * linalg.rounding_level(space.size) * n / space.size
-        floor = np.sum(share * variances)
+        floor, floor_slopes = _noise_floor(space) if parameters.noise.any() else (0.0, np.zeros(n))
 
         log_evidence, slopes, parts = -log_of_units(gp, n), [], []
         for residual, noise in standardised(gp, self.y, model.noise_std):
@@ -72,7 +79,7 @@ class Regression:
 
         units = 1.0 if gp.units is None else gp.units
         gradient = parameters.gradient(
-            space.gradient(slopes, share * by_noise.sum(), parameters.kernel_leaves),
+            space.gradient(slopes, floor_slopes * by_noise.sum(), parameters.kernel_leaves),
             mean=by_mean / units,
             units=by_log_units / units,
             noise=2 * model.noise_std * by_noise / units**2,
@@ -91,12 +98,12 @@ class Classification:
     least_gain = 1e-5
 
     def __init__(
-        self, parameters: Parameters, signs: np.ndarray, shares: np.ndarray, method: Method
+        self, parameters: FreeParameters, signs: np.ndarray, shares: np.ndarray, method: Method
     ):
         self.parameters, self.signs, self.method = parameters, signs, method
         self.observations, self._offsets = signs.size, ndtri(shares)
         self.times_counted = min(len(signs), 2)  # Two latent functions see each boundary.
-        self.white_noise = np.log(np.where(signs.T > 0, shares, 1 - shares)).sum()
+        self.baseline = np.log(np.where(signs.T > 0, shares, 1 - shares)).sum()
         # The latest sites, in units of the prior's spread, which a search changes most.
         self._sites = np.zeros((len(signs), 2, signs.shape[1]))
 
@@ -121,14 +128,14 @@ class Classification:
             slopes.append(Slope(np.stack(left, 1), np.stack(right, 1), 1, inverse, root))  # (10.21)
             by_mean.append(np.sum(left[0]))
             all_sites.append(sites)
-            log_evidence += evidence
+            log_evidence += float(evidence)
         self._sites = np.array(all_sites) / units
 
         by_variance = np.full(n, tied * np.dot(by_mean, self._offsets) / (2 * spread * n))
         gradient = parameters.gradient(
             space.gradient(slopes, by_variance, parameters.kernel_leaves)
         )
-        return Found(float(log_evidence), gradient, gp, np.array(all_sites))
+        return Found(float(log_evidence), gradient, gp, sites=np.array(all_sites))
 
 
 Evidence = Regression | Classification

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike
 
 from nngp._fitting.evidence import Classification, Regression
 from nngp._fitting.leaves import as_floats
-from nngp._fitting.parameters import Hyperparameters, Parameters, column_spreads
+from nngp._fitting.parameters import FreeParameters, Hyperparameters, column_spreads
 from nngp._fitting.repeats import first_copies, first_labelled_copies
 from nngp._fitting.report import ClassifierFit, Fit, verdict
 from nngp._fitting.screen import Screen
@@ -79,55 +79,30 @@ def fit(
     gp, points, columns, targets = gp._with_targets(x, y, noise_std)
     points, size = gathered(points), space_for(gp.kernel, points).size
     check_size(size, size, 1 + targets.shape[1] + (targets.shape[1] > 1))
-    spread = column_spreads(targets)
-    if spread.any() and not spread.all():
-        names = getattr(as_frame(y), "columns", range(len(spread)))
-        raise ValueError(
-            f"Column {names[spread.argmin()]!r} of y is constant, and would distort the scales "
-            "that the targets share. Leave it out."
-        )
+    spread = _spreads_of_targets(targets, y)
     model, fixed = _regression_model(gp, targets, noise_std, fixed)
-    parameters = Parameters(model, fixed, points, spread)
-    if noise_std is None and not parameters.noise.any():
+    free, rows = FreeParameters(model, fixed, points, spread), np.arange(len(points))
+    if noise_std is None and not free.noise.any():
         raise ValueError('To fix "noise_std", give its value: fit(..., noise_std=0.1).')
 
-    def result(gp: GP, noise: Any, converged: bool, message: str, rows: Any = None) -> Fit:
-        kept, stands_for = np.unique(np.arange(len(points)) if rows is None else rows, False, True)
-        gp, noise = _finished(gp, parameters, columns), returned(np.asarray(noise))
-        posterior = gp._condition(points[kept], columns, targets[kept], noise)
-        if copies := len(points) - len(kept):
-            message += f" {copies:,} repeated row{'s' * (copies > 1)} counted once."
-        return Fit(
-            gp, replaced(posterior, _rows=stands_for if copies else None), converged, message
-        )
-
-    if not parameters.given.size:
-        return result(as_floats(model.gp), model.noise_std, True, ALL_FIXED)
-    if not spread.any():
+    best, noise, converged, message = as_floats(model.gp), model.noise_std, True, ALL_FIXED
+    if free.given.size and not spread.any():
         warnings.warn(CONSTANT, stacklevel=3)
-        mean = np.squeeze(targets[0]) if parameters.mean.any() else model.gp.mean
-        return result(as_floats(replaced(model.gp, mean=mean)), model.noise_std, False, CONSTANT)
+        best = replaced(best, mean=np.squeeze(targets[0])) if free.mean.any() else best
+        converged, message = False, CONSTANT
+    elif free.given.size:
+        peak, gain, rows = _without_copies(gp, free, targets, effort)
+        assert peak.found
+        best, noise, converged = peak.found.gp, peak.found.noise_std, peak.converged
+        message = verdict(peak, gain, "white noise")
 
-    def climb(rows: np.ndarray) -> tuple[Peak, float]:
-        kept = np.unique(rows)
-        free = (
-            parameters if len(kept) == len(rows) else Parameters(model, fixed, points[kept], spread)
-        )
-        evidence, screen = Regression(free, targets[kept]), Screen(free, targets[kept], False)
-        peak = maximise(evidence, screen, _in_units_of_y(gp, screen), effort)
-        return peak, peak.height - evidence.white_noise
-
-    learned = parameters.noise.any()
-    rows = first_copies(points, targets) if learned else np.arange(len(points))
-    peak, gain = climb(rows)
-    # Copies may differ in a column that turns out not to matter, such as an ID.
-    if learned and not (used := parameters.columns_in_use(peak.values)).all():
-        fewer = first_copies(points[:, used], targets)
-        if len(rows) / 2 <= len(np.unique(fewer)) < len(np.unique(rows)):
-            (peak, gain), rows = climb(fewer), fewer
-    assert peak.found
-    message = verdict(peak, gain, "white noise")
-    return result(peak.found.gp, peak.found.state, peak.converged, message, rows)
+    kept, stands_for = np.unique(rows, return_inverse=True)
+    best, noise = _finished(best, columns), returned(np.asarray(noise))
+    posterior = best._condition(points[kept], columns, targets[kept], noise)
+    if copies := len(rows) - len(kept):
+        posterior = replaced(posterior, _rows=stands_for)
+        message += f" {copies:,} repeated row{'s' * (copies > 1)} counted once."
+    return Fit(best, posterior, converged, message)
 
 
 @plain
@@ -169,7 +144,9 @@ def fit_classifier(
     gp, points, columns, classes, signs = gp._with_labels(x, labels, method, copies=2)
     # Copies play no part in the choice of scales, and then count as the user gave them.
     kept = np.unique(first_labelled_copies(points, signs))
-    parameters = Parameters(Hyperparameters(_with_amplitude(gp), None), fixed, points[kept], 1.0)
+    parameters = FreeParameters(
+        Hyperparameters(_with_amplitude(gp), None), fixed, points[kept], 1.0
+    )
     best, sites, converged, message = parameters.model(parameters.given).gp, None, True, ALL_FIXED
     if parameters.given.size:
         shares, screen = np.mean(signs > 0, axis=1), Screen(parameters, 3 * signs.T[kept], True)
@@ -177,9 +154,9 @@ def fit_classifier(
         peak = maximise(evidence, screen, parameters.start, effort)
         assert peak.found
         best, converged = peak.found.gp, peak.converged
-        sites = peak.found.state if len(kept) == len(points) else None
-        message = verdict(peak, peak.height - evidence.white_noise, "the classes' shares")
-    best = _finished(best, parameters, columns)
+        sites = peak.found.sites if len(kept) == len(points) else None
+        message = verdict(peak, peak.height - evidence.baseline, "the classes' shares")
+    best = _finished(best, columns)
     classifier = best._classify(points, columns, classes, signs, method, sites)
     return ClassifierFit(best, classifier, converged, message)
 
@@ -196,10 +173,41 @@ def _with_amplitude(gp: GP) -> GP:
     return replaced(gp, kernel=gp.kernel._times(1.0))
 
 
-def _finished(gp: GP, parameters: Parameters, columns: Columns) -> GP:
-    """Scales that were shaped to a frame's columns must find them again in any later frame."""
-    by_name = parameters.shaped.any() and columns[0][0] is not None
-    return jax.tree.map(returned, replaced(gp, _columns=columns) if by_name else gp)
+def _finished(gp: GP, columns: Columns) -> GP:
+    return jax.tree.map(returned, replaced(gp, kernel=gp.kernel._bound(columns)))
+
+
+def _spreads_of_targets(targets: np.ndarray, y: Any) -> np.ndarray:
+    spread = column_spreads(targets)
+    if spread.any() and not spread.all():
+        name = getattr(as_frame(y), "columns", range(len(spread)))[spread.argmin()]
+        raise ValueError(
+            f"Column {name!r} of y is constant, and would distort the scales that the targets "
+            "share. Leave it out."
+        )
+    return spread
+
+
+def _without_copies(
+    gp: GP, free: FreeParameters, y: np.ndarray, effort: Effort
+) -> tuple[Peak, float, np.ndarray]:
+    """The peak, its gain over white noise, and the row that stands for each one."""
+
+    def climb(rows: np.ndarray) -> tuple[Peak, float, np.ndarray]:
+        kept = np.unique(rows)
+        evidence = Regression(free.on_rows(kept), y[kept])
+        screen = Screen(evidence.parameters, y[kept], for_labels=False)
+        peak = maximise(evidence, screen, _in_units_of_y(gp, screen), effort)
+        return peak, peak.height - evidence.baseline, rows
+
+    if not free.noise.any():
+        return climb(np.arange(len(y)))
+    peak, gain, rows = climb(first_copies(free.x, y))
+    # Copies may differ in a column that turns out not to matter, such as an ID.
+    used = free.columns_in_use(peak.values)
+    fewer = rows if used.all() else first_copies(free.x[:, used], y)
+    has_more = len(y) / 2 <= len(np.unique(fewer)) < len(np.unique(rows))
+    return climb(fewer) if has_more else (peak, gain, rows)
 
 
 def _regression_model(gp: GP, y: np.ndarray, noise_std: Any, fixed: Any) -> tuple[Any, list[str]]:

@@ -23,11 +23,12 @@ def column_spreads(x: np.ndarray) -> np.ndarray:
     return np.where(varies, np.std(x, axis=0), 0.0)
 
 
-class Parameters:
+class FreeParameters:
     """Each public array but `x` has one entry for each free number."""
 
     def __init__(self, model: Hyperparameters, fixed: Sequence[str], x: np.ndarray, unit: Any):
         self.x, self._spreads, self._unit = x, column_spreads(x), unit  # The spread of each target.
+        self._arguments = model, fixed
         self._sizes = np.hypot(self._spreads, np.mean(x, axis=0))
         self._tree: Any = jax.tree.structure(model)
         leaves = leaves_of(model)
@@ -37,31 +38,35 @@ class Parameters:
             np.ones(len(self._columns(leaf))).squeeze() if is_unset and free else leaf.value
             for leaf, is_unset, free in zip(leaves, unset, self._is_free, strict=True)
         ]
-        model = as_floats(self._tree.unflatten(shaped))
+        model = as_floats(jax.tree.unflatten(self._tree, shaped))
         self._leaves = leaves_of(model)
         self._movements = movements(self._leaves, self._tree, x.shape[1])
 
         self.given = self.values(model)
-        self.leaf = self._spread(range(len(leaves))).astype(int)  # Which leaf it is in.
-        self.unset = self._spread(unset) > 0
+        self.leaf = self._entries(range(len(leaves))).astype(int)  # Which leaf it is in.
+        self.unset = self._entries(unset) > 0
         moves = zip(*self._movements, strict=True)
-        self.power, signed, _, is_frequency = map(self._spread, moves)
+        self.power, signed, _, is_frequency = map(self._entries, moves)
         self.signed, self.is_frequency = signed > 0, is_frequency > 0
-        self.column = self._spread(map(self._own_columns, self._leaves)).astype(int)  # Or -1.
+        self.column = self._entries(map(self._own_columns, self._leaves)).astype(int)  # Or -1.
         self.shaped = self.unset & (self.column >= 0)
-        self.length = self._spread(map(self._length, self._leaves))  # How far its inputs spread.
+        self.length = self._entries(map(self._length, self._leaves))  # How far its inputs spread.
         # An unset scale starts at the data's spread, so that no start depends on a column's units.
         self.start = np.where(self.unset, self.length**self.power, self.given)
         self.mean, self.units = (self._at("gp", name) for name in ("mean", "units"))
         self.noise = self._at("noise_std") & (self.given != 0)
         self.amplitude, self.whole_amplitude = self._amplitudes(model)
         # The kernel's leaves come first, so these are their positions in it too.
-        in_kernel = self._spread(leaf.names[1:2] == ("kernel",) for leaf in leaves) > 0
+        in_kernel = self._entries(leaf.names[1:2] == ("kernel",) for leaf in leaves) > 0
         self.kernel_leaves = tuple(np.unique(self.leaf[in_kernel]).tolist())
+
+    def on_rows(self, rows: np.ndarray) -> "FreeParameters":
+        whole = len(rows) == len(self.x)
+        return self if whole else FreeParameters(*self._arguments, self.x[rows], self._unit)
 
     def values(self, model: Any) -> np.ndarray:
         """The free numbers of a model."""
-        return self._spread(self._tree.flatten_up_to(model))
+        return self._entries(self._tree.flatten_up_to(model))
 
     def model(self, values: np.ndarray) -> Hyperparameters:
         return self._tree.unflatten(self._with(values))
@@ -98,18 +103,16 @@ class Parameters:
         """Those that the kernel reads, and across which its scale lets it change."""
         used, relevance = np.zeros(len(self._spreads), bool), self.relevance(values)
         for i, leaf in enumerate(self._leaves):
-            own = (self.leaf == i) & (self.column >= 0) & (self.power != 0)
-            if own.any():
+            scales = (self.column >= 0) & (self.power != 0) & self._in_home_of(leaf)
+            if (own := scales & (self.leaf == i)).any():
                 used[self.column[own & (relevance > 0.01 * relevance[own].max())]] = True
-            elif self._movements[i].power or leaf.columns:
-                used[self._columns(leaf)] |= bool(self._movements[i].power) or not self.power.any()
+            elif leaf.names[1:2] == ("kernel",) and not scales.any():
+                used[self._columns(leaf)] = True
         return used | ~used.any()
 
     def siblings(self, entry: Any) -> np.ndarray:
         """The entries in other fields of the same prior."""
-        home = self._leaves[self.leaf[entry]].names[:-1]
-        same = self._spread(leaf.names[:-1] == home for leaf in self._leaves) > 0
-        return same & (self.leaf != self.leaf[entry])
+        return self._in_home_of(self._leaves[self.leaf[entry]]) & (self.leaf != self.leaf[entry])
 
     def step_units(self, values: np.ndarray) -> np.ndarray:
         """How far a step of 1 moves each signed entry: as far as the others in its leaf reach."""
@@ -127,7 +130,11 @@ class Parameters:
         values, current = values.copy(), self._with(values)
         for i, (leaf, movement) in enumerate(zip(self._leaves, self._movements, strict=True)):
             if movement.reaches_data and self._is_free[i] and current[i] != 0:
-                weights = current[i - 1]  # A prior's `weight_std` is the field before.
+                weights = next(
+                    value
+                    for other, value in zip(self._leaves, current, strict=True)
+                    if other.names == (*leaf.names[:-1], "weight_std")
+                )
                 reach = np.linalg.norm(weights * self._sizes[self._columns(leaf)])
                 values[self.leaf == i] = max(1.0, float(reach))
         return values
@@ -138,7 +145,7 @@ class Parameters:
             leaves[i] = values[self.leaf == i].reshape(leaves[i].shape)
         return leaves
 
-    def _spread(self, per_leaf: Any) -> np.ndarray:
+    def _entries(self, per_leaf: Any) -> np.ndarray:
         """From one item for each leaf to one for each free number."""
         rows = zip(self._leaves, self._is_free, per_leaf, strict=True)
         parts = (
@@ -146,8 +153,13 @@ class Parameters:
         )
         return np.concatenate([np.zeros(0), *parts])
 
+    def _in_home_of(self, leaf: Leaf) -> np.ndarray:
+        """The entries that belong to the same prior, or kernel, as a leaf."""
+        home = leaf.names[:-1]
+        return self._entries(other.names[:-1] == home for other in self._leaves) > 0
+
     def _at(self, *names: str) -> np.ndarray:
-        return self._spread(leaf.names == names for leaf in self._leaves) > 0
+        return self._entries(leaf.names == names for leaf in self._leaves) > 0
 
     def _columns(self, leaf: Leaf) -> np.ndarray:
         return np.arange(len(self._spreads))[
@@ -179,4 +191,4 @@ class Parameters:
             for leaf, after in pairs
         ]
         held = [power for power, free in zip(powers, self._is_free, strict=True) if not free]
-        return self._spread(powers), any(powers) and not any(held)
+        return self._entries(powers), any(powers) and not any(held)

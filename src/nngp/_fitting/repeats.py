@@ -1,8 +1,8 @@
 """Rows that were entered twice, told apart from measurements that were made twice.
 
 Two noisy measurements that agree exactly are proof of no noise, so one copied row would drive the
-learned noise to 0. But rounded or counted targets do tie, and then they also often differ by one
-step. So ties are honest if replicates that differ by one step are at least a tenth as common.
+learned noise to 0. But targets that are rounded, counted or often zero do tie, and then they also
+often just miss. So ties are honest if such near misses are at least a tenth as common.
 """
 
 import numpy as np
@@ -16,13 +16,14 @@ def first_copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     ranks = [_ranks(column) for column in y.T]
     firsts = _groups(np.column_stack([places, *ranks]))
     distinct = firsts == own
-    steps = (
-        _one_step_apart(places[distinct], rank[distinct], column[distinct])
+    misses = [
+        _near_misses(places[distinct], rank[distinct], column[distinct])
         for rank, column in zip(ranks, y.T, strict=True)
-    )
+        if np.any(rank != rank[places])  # A target whose replicates all agree tells us nothing.
+    ]
     # Among many replicates of a few values, most rows are ties, so count the values that tie.
     tied = len(np.unique(firsts[~distinct]))
-    return own if 10 * min(steps) >= tied else firsts
+    return own if 10 * min(misses, default=0) >= tied else firsts
 
 
 def first_labelled_copies(x: np.ndarray, signs: np.ndarray) -> np.ndarray:
@@ -54,11 +55,12 @@ def _groups(rows: np.ndarray) -> np.ndarray:
     return first[index.ravel()]
 
 
-def _one_step_apart(places: np.ndarray, ranks: np.ndarray, y: np.ndarray) -> int:
-    """How many pairs at one place have neighbouring values, if y comes in steps at all."""
-    gaps = np.diff(y[np.unique(ranks, return_index=True)[1]])
-    recurs = len(np.unique(ranks)) < len(ranks)
-    if not (recurs or np.sum(gaps < 1.001 * gaps.min(initial=np.inf)) > 1):
-        return 0
+def _near_misses(places: np.ndarray, ranks: np.ndarray, y: np.ndarray) -> int:
+    """Distinct rows beside which a replicate is one step higher, or missed their common value."""
+    gaps, counts = np.diff(y[np.unique(ranks, return_index=True)[1]]), np.bincount(ranks)
+    in_steps = counts.max() > 1 or np.sum(gaps < 1.001 * gaps.min(initial=np.inf)) > 1
     keys = places * (ranks.max() + 2) + ranks
-    return int(np.isin(keys + 1, keys).sum())
+    common = counts[ranks] >= max(3, len(np.unique(places)) / 10)
+    return int(
+        np.sum(in_steps & np.isin(keys + 1, keys) | common & (np.bincount(places)[places] > 1))
+    )

@@ -1,5 +1,6 @@
 """What a fit tells its user: a table to read, and any reason not to take it at its word."""
 
+import sys
 import warnings
 from typing import Any, NamedTuple
 
@@ -17,8 +18,8 @@ BY_CHANCE = 3.0  # What a kernel can gain in log evidence by fitting pure noise.
 MOST_SHOWN = 12  # Values of one scale. Of more, those that matter most are shown.
 
 
-class NotConverged(UserWarning):
-    """So that scikit-learn's estimators can give their own kind of warning instead."""
+def _in_a_notebook(fit: Any, printer: Any, _: bool) -> None:
+    printer.text(str(fit))
 
 
 @saved_by_name
@@ -30,7 +31,7 @@ class Fit(NamedTuple):
     converged: bool  #: Whether the search stopped at a peak.
     message: str  #: Why it stopped, what it chose, and any reason to doubt the result.
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         posterior, noise = self.posterior, np.asarray(self.posterior.noise_std)
         by_row = noise.shape[:1] > (1,)
         rows = _scales(self.gp, posterior._columns, posterior._x)
@@ -47,6 +48,8 @@ class Fit(NamedTuple):
             rows.append(("leave-one-out", "", f"{share:.0%} of rows are in their 95% interval"))
         return _table(rows, self.message)
 
+    _repr_pretty_ = _in_a_notebook
+
 
 @saved_by_name
 class ClassifierFit(NamedTuple):
@@ -57,12 +60,14 @@ class ClassifierFit(NamedTuple):
     converged: bool  #: Whether the search stopped at a peak.
     message: str  #: Why it stopped, what it chose, and any reason to doubt the result.
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         classifier = self.classifier
         rows = _scales(self.gp, classifier._columns, classifier._x)
         rows.append(("classes", "", ", ".join(map(str, classifier.classes))))
         rows.append(("log evidence", "", f"{classifier.log_evidence:.1f}"))
         return _table(rows, self.message)
+
+    _repr_pretty_ = _in_a_notebook
 
 
 def _scales(gp: GP, columns: Columns, x: Any) -> list[tuple[str, str, str]]:
@@ -105,12 +110,14 @@ def _table(rows: list[tuple[str, str, str]], message: str) -> str:
 def verdict(peak: Peak, gain: float, baseline: str) -> str:
     """Warn of each doubt, and return the fit's message. `gain` is over the `baseline`."""
     doubts: list[Warning] = []
+    # scikit-learn's users filter for its own kind of UserWarning.
+    unfinished = getattr(sys.modules.get("sklearn.exceptions"), "ConvergenceWarning", UserWarning)
     if not peak.converged:
         advice = "Raise max_steps, try restarts, or start elsewhere."
-        doubts.append(NotConverged(f"The fit did not converge. {peak.message} {advice}"))
+        doubts.append(unfinished(f"The fit did not converge. {peak.message} {advice}"))
     if peak.at_bounds:
         doubts.append(
-            NotConverged(
+            unfinished(
                 f"The fit rests on a bound: {', '.join(peak.at_bounds)} moved by a factor of "
                 f"{REACH:.0e}, and would go further. Hold it with `fixed`, fit again from this "
                 "result, or try a kernel that suits the data better."

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.spatial.distance import cdist
 
-from nngp._fitting.parameters import Parameters, column_spreads
+from nngp._fitting.parameters import FreeParameters, column_spreads
 from nngp._kernels.matrices import matrix
 from nngp._numerics.linalg import dot, rounding_level
 
@@ -33,14 +33,14 @@ class Level(NamedTuple):
     growth: np.ndarray  # The same, over the factor that the target's units now give.
     noise: np.ndarray  # A variance.
     mean: np.ndarray
-    residuals: np.ndarray
+    residuals: Any
     error: float
 
 
 class Screen:
     """Scores regression on `y`, of shape (n, k). For a classifier that is the labels, as ±3."""
 
-    def __init__(self, parameters: Parameters, y: np.ndarray, for_labels: bool):
+    def __init__(self, parameters: FreeParameters, y: np.ndarray, for_labels: bool):
         self.parameters, self._for_labels = parameters, for_labels
         rows, self.spacing = _sample(parameters.x, y)
         self.is_exact = len(rows) == len(y) and not for_labels
@@ -100,7 +100,7 @@ class Screen:
         factor = misfit / len(y) if rescale else np.ones_like(misfit)
         scores = -(misfit / factor + np.sum(np.log(factor * spread), axis=1, keepdims=True)) / 2
 
-        # Where the data cannot choose, take a middling level, from which a descent can move.
+        # Where the data cannot choose, take a middling level, from which a climb can move.
         level = np.argmax(scores - 0.1 * oddness, axis=0, keepdims=True)
         inverse = 1 / np.take_along_axis(np.broadcast_to(spread, (LEVELS, *y.shape)), level, 0)[0]
         alpha = dot(vectors, (y - np.take_along_axis(shift, level, 0)[0] * ones) * inverse)

@@ -1,4 +1,4 @@
-"""The search for the evidence's peak: descents by L-BFGS-B, from the starts that look best."""
+"""The search for the evidence's peak: climbs by L-BFGS-B, from the starts that look best."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from scipy.special import betaln
 from nngp._fitting import starts
 from nngp._fitting.evidence import Evidence, Found
 from nngp._fitting.leaves import moved
-from nngp._fitting.parameters import Parameters
+from nngp._fitting.parameters import FreeParameters
 from nngp._fitting.screen import Screen
 from nngp._inference.draws import normals
 from nngp._inputs.options import as_count, as_key
@@ -20,7 +20,7 @@ from nngp._progress import progress_bar
 
 REACH = 1e8  # A scale may move by this factor from its start, and a real by this many units.
 POOR = 1.6  # A loss for each observation that is far above that of white noise.
-TIE = 0.01  # In log evidence. A later descent must gain more, so that a ridge has one answer.
+TIE = 0.01  # In log evidence. A later climb must gain more, so that a ridge has one answer.
 TRIAL_STEPS = 8  # After which one scale for each column must show that it may be worth its price.
 
 
@@ -39,7 +39,7 @@ class Effort(NamedTuple):
 
 
 class Peak(NamedTuple):
-    """The end of a descent. If nothing could be computed, `message` says why."""
+    """The end of a climb. If nothing could be computed, `message` says why."""
 
     values: np.ndarray
     found: Found | None = None
@@ -53,7 +53,7 @@ class Peak(NamedTuple):
 
 
 def maximise(evidence: Evidence, screen: Screen, given: np.ndarray, effort: Effort) -> Peak:
-    """The best end of all the descents. `given` is the user's own start.
+    """The best end of all the climbs. `given` is the user's own start.
 
     An unset scale is first one number for all columns, each in units of its own spread. Then each
     column may have its own, if that raises the evidence by more than its `price`.
@@ -80,7 +80,7 @@ def maximise(evidence: Evidence, screen: Screen, given: np.ndarray, effort: Effo
     )
 
 
-def price(parameters: Parameters, values: np.ndarray) -> float:
+def price(parameters: FreeParameters, values: np.ndarray) -> float:
     """The log evidence that a scale for each column would gain by chance: its Occam factor.
 
     It costs the choice of which k of the d columns matter, and ½ log n for each of their scales
@@ -98,7 +98,7 @@ def price(parameters: Parameters, values: np.ndarray) -> float:
 
 
 class Search:
-    """Descents along the coordinates that `ties` gives, and the best end so far."""
+    """Climbs along the coordinates that `ties` gives, and the best end so far."""
 
     def __init__(
         self,
@@ -166,7 +166,7 @@ class Search:
         return self.best
 
     def attempt(self, values: np.ndarray, is_hopeless: Callable | None = None) -> bool:
-        self.ends.append(end := self.descend(values, is_hopeless))
+        self.ends.append(end := self.climb(values, is_hopeless))
         if better := end.height > self.best.height + TIE or not self.best.found:
             self.best = end
         return better
@@ -178,10 +178,12 @@ class Search:
         except ValueError as error:
             return Peak(values, message=str(error))
         if not np.isfinite([found.log_evidence, *found.gradient]).all():
-            return Peak(values, message="It overflows. Standardise the data.")
+            return Peak(
+                values, message="It overflows, or the kernel's gradient is NaN, as √0 makes it."
+            )
         return Peak(values, found)
 
-    def descend(self, origin: np.ndarray, is_hopeless: Callable | None) -> Peak:
+    def climb(self, origin: np.ndarray, is_hopeless: Callable | None) -> Peak:
         signed, ties, count = self.parameters.signed, self.ties, self.evidence.observations
         units, highest, losses = self.parameters.step_units(origin), Peak(origin), []
 
@@ -189,7 +191,7 @@ class Search:
             nonlocal highest
             here = self.at(moved(origin, steps[ties], signed, units))
             highest = here if here.height >= highest.height else highest
-            loss = (self.evidence.white_noise - here.height) / count  # Alike in any units of y.
+            loss = (self.evidence.baseline - here.height) / count  # Alike in any units of y.
             # The first step is as long as the gradient, so a cliff would fling it to the bounds.
             excess = max(loss - POOR, 0.0)
             losses.append(min(loss, POOR) + math.log1p(excess))

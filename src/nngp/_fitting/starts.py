@@ -1,4 +1,4 @@
-"""Where to start a descent. The evidence has plateaus and lesser peaks, so the start matters."""
+"""Where to start a climb. The evidence has plateaus and lesser peaks, so the start matters."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.fft import dct, rfft
 
-from nngp._fitting.parameters import Parameters, column_spreads
+from nngp._fitting.parameters import FreeParameters, column_spreads
 from nngp._fitting.screen import Screen, Trial
 
 LONGEST = 8.0  # In spreads of the data.
@@ -21,7 +21,7 @@ def _resolutions(finest: float, factor: float) -> np.ndarray:
     return LONGEST / factor ** np.arange(max(count, 3) + 1)
 
 
-def at_resolution(parameters: Parameters, resolution: float | np.ndarray) -> np.ndarray:
+def at_resolution(parameters: FreeParameters, resolution: float | np.ndarray) -> np.ndarray:
     """Every length at this share of the data's spread, on average.
 
     The parts of a sum keep the ratios that they were given, and signs and zeros stay.
@@ -38,7 +38,7 @@ def at_resolution(parameters: Parameters, resolution: float | np.ndarray) -> np.
     return parameters.with_biases(values)
 
 
-def is_designed(parameters: Parameters) -> bool:
+def is_designed(parameters: FreeParameters) -> bool:
     """Whether the given values may hold knowledge that one resolution cannot express."""
     lengths = set(parameters.leaf[(parameters.power != 0) & (parameters.given != 0)])
     return len(lengths) != 1 or bool(np.any(parameters.signed & ~parameters.mean))
@@ -46,7 +46,9 @@ def is_designed(parameters: Parameters) -> bool:
 
 def promising(screen: Screen, given: np.ndarray) -> list[Trial]:
     """The peaks of the score as the resolution goes from the data's range down to its spacing."""
-    parameters, peaks, tried = screen.parameters, [], []
+    parameters = screen.parameters
+    peaks: list[Trial] = []
+    tried: list[Trial] = []
     signed = np.flatnonzero(parameters.signed & ~parameters.mean & (parameters.given != 0))
     resolutions = _resolutions(screen.spacing / 2, 2.0) if parameters.power.any() else [1.0]
     for negated in [-1, *signed[-4:]]:
@@ -66,7 +68,7 @@ def promising(screen: Screen, given: np.ndarray) -> list[Trial]:
     return peaks + sorted(safer, key=lambda trial: trial.error)[:1]
 
 
-def _shapes(parameters: Parameters) -> list[np.ndarray]:
+def _shapes(parameters: FreeParameters) -> list[np.ndarray]:
     """One scale for all columns may count in their standard deviations, or in their ranges.
 
     Ranges suit columns that are mostly zero, such as the outer pixels of an image.

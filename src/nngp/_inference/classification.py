@@ -99,12 +99,12 @@ def solve_labels(gp: Any, x: Any, signs: Any, method: str, starts: Any) -> tuple
     """The fields of each latent function's `Solution`, and the log evidence."""
     xp, space = backend(), space_for(gp.kernel, x)
     space.hold()
-    solutions, total = [], 0.0
+    solutions, evidences = [], []
     for mean, row, start in zip(xp.broadcast_to(gp.mean, len(signs)), signs, starts, strict=True):
         now, _, evidence = approximate(space, METHODS[method], mean, row, start)
         solutions.append(tuple(now.solution))
-        total += evidence
-    return tuple(solutions), xp.asarray(total)
+        evidences.append(evidence)
+    return tuple(solutions), xp.stack(evidences).sum()
 
 
 @staged

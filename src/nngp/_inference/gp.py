@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -48,8 +47,6 @@ class GP(Model):
     kernel: Kernel
     mean: Array = parameter(signed=True)
     units: Array | None = parameter()
-    # Those of the frame to whose columns `fit` has shaped a scale.
-    _columns: Columns | None = eqx.field(static=True, init=False, repr=False, default=None)
 
     def __init__(self, kernel: Kernel, mean: ArrayLike = 0.0, *, units: ArrayLike | None = None):
         if not isinstance(kernel, Kernel):
@@ -58,7 +55,6 @@ class GP(Model):
             )
         self.kernel, self.mean = kernel, as_parameter("mean", mean, per="target")
         self.units = None if units is None else as_parameter("units", units, "positive", "target")
-        self._columns = None
         if self._targets() == (1,) or self.mean.shape not in [(), self._targets()]:
             raise ValueError(
                 "mean and units must be one number, or one for each of several targets."
@@ -124,7 +120,7 @@ class GP(Model):
 
     def _on(self, x: Any) -> tuple["GP", Any, Columns]:
         """This GP as it applies to a user's points, those points, and their columns."""
-        points, columns = as_table("x", x, self._columns)
+        points, columns = as_table("x", x)
         return copied(replaced(self, kernel=self.kernel._bound(columns))), points, columns
 
     def _with_targets(self, x: Any, y: Any, noise_std: Any) -> tuple["GP", Any, Columns, Any]:
@@ -140,7 +136,7 @@ class GP(Model):
 
     def _condition(self, x: Any, columns: Columns, y: Any, noise_std: Any) -> Posterior:
         space = space_for(self.kernel, x)
-        linear, apart = (
+        in_weights, apart = (
             isinstance(space, WeightSpace),
             noise_std.ndim == 2 or self.units is not None,
         )
@@ -148,11 +144,11 @@ class GP(Model):
         check_size(
             space.size, space.size, y.shape[1] if apart else 1, "Take fewer targets at once."
         )
-        x = self.kernel._check(space.x, None if linear else space.x)
+        x = self.kernel._check(space.x, None if in_weights else space.x)
         solutions, evidence, clearance = solve_targets(self, x, y, noise_std)
-        exacting = needs_float64(clearance, space.size, x, y)
-        trained = self, witness(self.kernel, x), columns, exacting
-        data = x, y, tuple(map(tuple, solutions)), linear
+        too_fine = needs_float64(clearance, space.size, x, y)
+        trained = self, witness(self.kernel, x), columns, too_fine
+        data = x, y, tuple(map(tuple, solutions)), in_weights
         posterior = require(
             Posterior(*trained, noise_std, returned(evidence), *data),
             clearance > linalg.rounding_level(space.size),
@@ -188,14 +184,14 @@ class GP(Model):
     def _classify(
         self, x: Any, columns: Columns, classes: tuple, signs: Any, method: str, sites: Any = None
     ) -> Classifier:
-        linear = isinstance(space_for(self.kernel, x), WeightSpace)
-        x = self.kernel._check(x, None if linear else x)
+        in_weights = isinstance(space_for(self.kernel, x), WeightSpace)
+        x = self.kernel._check(x, None if in_weights else x)
         sites = np.zeros((len(signs), 2, len(x)), signs.dtype) if sites is None else sites
         solutions, evidence = solve_labels(self, x, signs, method, sites)
         clearance = min(linalg.clearance(fields[0]) for fields in solutions) if is_plain() else 1
-        exacting = needs_float64(clearance, len(solutions[0][0]), x)
-        trained = self, witness(self.kernel, x), columns, exacting
-        data = None if linear else x, solutions, method, classes
+        too_fine = needs_float64(clearance, len(solutions[0][0]), x)
+        trained = self, witness(self.kernel, x), columns, too_fine
+        data = None if in_weights else x, solutions, method, classes
         return require(
             Classifier(*trained, returned(evidence), *data),
             backend().isfinite(evidence),

@@ -1,7 +1,8 @@
 """Chapter 10: two ways to replace a label's likelihood by a Gaussian site, exp(νf - Wf²/2).
 
 `signs` holds ±1 for each label, f is measured from the prior's `mean`, and `sites` holds the rows
-W and ν. To add a likelihood, write one more `Method` and name it in `METHODS`.
+W and ν. To add a likelihood for two classes, write one more `Method` and name it in `METHODS`. It
+must be log-concave, since the algebra takes √W, and it can have no parameter for `fit` to learn.
 """
 
 import math

@@ -158,8 +158,10 @@ class Posterior(Trained):
         """
         if self._x is None:
             raise ValueError("This posterior was saved without its data. Condition on them again.")
+        self._require_same_kernel()
         gp, _, solutions = self._model()
-        check_size(*solutions[0].factor.shape, len(solutions) + 1)
+        size = len(solutions[0].factor)
+        check_size(size, size, len(solutions) + 1)
         data = self._x, self._y, self.noise_std
         found = _left_out(gp, *data, solutions, self._in_weight_space)
         return found if self._rows is None else jax.tree.map(lambda v: v[self._rows], found)

@@ -18,7 +18,13 @@ from jaxtyping import Array
 from nngp._inputs.arrays import gathered
 from nngp._kernels.kernel import Kernel
 from nngp._kernels.matrices import diagonal, matrix, pull_back, weighted_total
-from nngp._kernels.streaming import block_rows, features, normal_equations, pull_back_features
+from nngp._kernels.streaming import (
+    block_rows,
+    feature_blocks,
+    features,
+    normal_equations,
+    pull_back_features,
+)
 from nngp._numerics import linalg
 from nngp._numerics.linalg import dot
 from nngp._numerics.loops import BLOCK, map_rows
@@ -33,7 +39,7 @@ class Solution(NamedTuple):
 
     factor: Array
     coefficients: Array
-    root: Array | None = None
+    root: Any = None
 
 
 class Marginals(NamedTuple):
@@ -51,8 +57,8 @@ class Slope(NamedTuple):
     In regression `left` and `right` are α, which has a column for each of `count` targets.
     """
 
-    left: Array
-    right: Array
+    left: Any
+    right: Any
     count: int  # type: ignore[assignment]
     inverse: Array  # Of the matrix that was factorised.
     root: Array | None  # Where that matrix is not K_y itself.
@@ -66,7 +72,7 @@ class FunctionSpace:
         self.gram: Any = None
 
     def variances(self) -> Array:
-        """The diagonal of K. The rest is kept for the next step."""
+        """The diagonal of K. All of K is held, until `regress` turns it into its factor."""
         self.gram = matrix(self.kernel, self.x)
         return self.gram.diagonal().copy()
 
@@ -96,7 +102,7 @@ class FunctionSpace:
 
     def gradient(self, slopes: Any, on_diagonal: np.ndarray, free: tuple) -> np.ndarray:
         """In the kernel's `free` leaves, from the derivatives in K and more on its diagonal."""
-        total = evidence_slopes(slopes[0])
+        total: Any = evidence_slopes(slopes[0])
         for slope in slopes[1:]:
             total += evidence_slopes(slope)
         total = np.require(total, requirements="W")
@@ -159,7 +165,7 @@ class WeightSpace:
 
     def __init__(self, kernel: Kernel, x: Any):
         self.kernel, self.x = kernel, x
-        self.size = x is not None and kernel._rank(x.shape[1])
+        self.size = 0 if x is None else kernel._rank(x.shape[1]) or 0
 
     def variances(self) -> Array:
         return diagonal(self.kernel, gathered(self.x))
@@ -194,10 +200,7 @@ class WeightSpace:
         """The derivative in Φ is twice that in K, times Φ. And K_y⁻¹Φ = WΦA⁻¹."""
         x, slopes = gathered(self.x), jax.tree.map(np.asarray, slopes)
         left, right = (np.hstack([slope[i] for slope in slopes]) for i in (0, 1))
-        projected = np.zeros((right.shape[1], self.size))
-        for start in range(0, len(x), length := block_rows(self.kernel, x)):
-            rows = slice(start, start + length)
-            projected += dot(right[rows].T, features(self.kernel, x[rows]))
+        projected = sum(dot(right[rows].T, phi) for rows, phi in feature_blocks(self.kernel, x))
         inverses = [np.tril(s.inverse) + np.tril(s.inverse, -1).T for s in slopes]
 
         def in_features(phi: Array, rows: slice) -> Array:

@@ -28,18 +28,21 @@ class Trained(Model):
                 "This model needs more digits than float32 has, and JAX is set to use that under "
                 f"jit, grad and vmap. Call it outside them, or {USE_FLOAT64}."
             )
+        self._require_same_kernel()
+        return self.gp.kernel._check(as_points("x", x, self._columns), seen)
+
+    def _require_same_kernel(self) -> None:
         if self._witness is not None and not is_traced(self):
             with jax.core.eval_context():
-                now = plain(_testimony)(self.gp.kernel, np.asarray(self._witness[0]))
+                now = plain(_gram_digest)(self.gp.kernel, np.asarray(self._witness[0]))
             if not np.allclose(now, self._witness[1], rtol=1e-5, atol=0):
                 raise ValueError(
                     "The kernel has changed since it was given the data: its code reads a variable "
                     "that now has another value. Give it the data again, or keep that in a field."
                 )
-        return self.gp.kernel._check(as_points("x", x, self._columns), seen)
 
 
-def _testimony(kernel: Any, x: np.ndarray) -> np.ndarray:
+def _gram_digest(kernel: Any, x: np.ndarray) -> np.ndarray:
     gram = abs(np.asarray(matrix(kernel, x)))
     return np.append(np.tril(gram, -1).sum(axis=1), np.trace(gram))
 
@@ -48,7 +51,7 @@ def witness(kernel: Any, x: Any) -> tuple | None:
     if not (is_plain() and holds_users_code(kernel)):
         return None
     points = gathered(x)[:: -(-len(x) // TILE)].copy()
-    return points, _testimony(kernel, points)
+    return points, _gram_digest(kernel, points)
 
 
 def needs_float64(clearance: Any, size: int, *data: Any) -> bool:

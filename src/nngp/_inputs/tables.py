@@ -16,6 +16,7 @@ import numpy as np
 Columns = tuple[tuple[Any, str], ...]
 NUMBERS, DURATIONS = "numbers", "durations"
 DATES, UTC_DATES, ZONED_DATES = "dates with no time zone", "dates in UTC", "dates in a time zone"
+KINDS = NUMBERS, DURATIONS, DATES, UTC_DATES, ZONED_DATES
 ALIKE = [{DATES, UTC_DATES}, {UTC_DATES, ZONED_DATES}]
 EPOCH, DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(days=1)
 
@@ -25,7 +26,10 @@ def as_frame(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | jax.Array | list | tuple | float | int):
         return None
     native = value.to_series() if nw.dependencies.is_pandas_index(value) else value
-    found = nw.from_native(native, eager_only=True, allow_series=True, pass_through=True)
+    try:
+        found = nw.from_native(native, eager_only=True, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError:  # Its names say nothing, so it goes by position.
+        return None
     return found if isinstance(found, nw.DataFrame | nw.Series) else None
 
 
@@ -143,7 +147,8 @@ def _item(name: str, item: Any) -> tuple[float, str | None]:
     try:
         return float(item), NUMBERS
     except TypeError as error:
-        raise TypeError(f"{name} must hold real numbers, dates or durations: {error}") from None
+        hint = " Convert periods with .to_timestamp()." * hasattr(item, "to_timestamp")
+        raise TypeError(f"{name} must hold numbers, dates or durations: {error}.{hint}") from None
 
 
 def _dates_in(zone: Any) -> str:
@@ -164,6 +169,7 @@ def has_collapsed(array: np.ndarray) -> bool:
     for column in array.T[np.abs(array).max(axis=0) >= 2**24]:
         values = np.unique(column)
         touching = np.diff(values) <= np.spacing(np.abs(values[1:]))
-        if len(column) > 1 and (len(values) == 1 or np.mean(touching) > 0.1):
+        # One value alone is suspect only at the size of a timestamp.
+        if np.mean(touching) > 0.1 if len(values) > 1 else len(column) > 1 and values[0] > 2**29:
             return True
     return False

@@ -37,8 +37,8 @@ def with_variance_times(scales: Any, factor: float) -> Any:
 class ModelKernel(Kernel):
     """A kernel of a model that `fit` leaves alone, and that takes one example at a time."""
 
-    model: Callable = declared(None)  #: As it was given.
     input_shape: tuple[int, ...] | None = eqx.field(static=True)
+    model: Callable = declared(None)  #: As it was given.
 
     def __init__(self, model: Callable, input_shape: Any):
         if not callable(model) or isinstance(model, type):

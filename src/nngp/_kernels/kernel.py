@@ -294,7 +294,9 @@ class OnColumns(Kernel):
     def _bound(self, columns: Columns) -> Kernel:
         names = [name for name, _ in columns]
         wanted = self._places if names[0] is None else self.columns  # Arrays go by position.
-        places = tuple(names.index(c) if isinstance(c, str) and c in names else c for c in wanted)
+        places: tuple = tuple(
+            names.index(c) if isinstance(c, str) and c in names else c for c in wanted
+        )
         if not all(isinstance(i, int) and -len(names) <= i < len(names) for i in places):
             has = f"{len(names)} feature(s), with no names" if names[0] is None else names
             raise ValueError(

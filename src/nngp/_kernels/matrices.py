@@ -48,7 +48,8 @@ def matrix(kernel: Any, x: Any, y: Any = None) -> Float[Array, "n m"]:
     return finite(kernel, result)
 
 
-def diagonal(kernel: Any, x: Any) -> Float[Array, " n"]:
+def diagonal(kernel: Any, x: Any) -> Any:
+    """Each point with itself."""
     terms, width = kernel._cost()
     if on_host() and len(x) <= 4 * TILE and terms <= SLOW and not width:  # It saves a compilation.
         starts = range(0, len(x), TILE)
@@ -73,7 +74,9 @@ def gradient_in(kernel: Any, free: tuple[int, ...], total: Callable) -> Array:
     leaves, tree = jax.tree.flatten(kernel)
 
     def of_free(values: dict) -> Array:
-        return total(tree.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return total(
+            jax.tree.unflatten(tree, [values.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     slopes = jax.grad(of_free)({i: leaves[i] for i in free})
     return jnp.concatenate([jnp.zeros(0), *(slopes[i].ravel() for i in free)])
@@ -83,10 +86,14 @@ def finite(kernel: Any, values: Any) -> Any:
     """Our own formulas refuse beforehand what they cannot compute. A user's may not."""
     if not holds_users_code(kernel):
         return values
-    good = backend().isfinite(values).reshape(len(values), -1).all(axis=1)
-    message = "The kernel or its model gives NaN or inf"
+    good = backend().isfinite(values).reshape(len(values), -1)
     advice = " of these points. Drop such points, or mend it."
-    return require(values, good.all(), message, lambda: f" at row {good.argmin()}{advice}")
+    return require(
+        values,
+        good.all(),
+        "The kernel or its model gives NaN or inf",
+        lambda: f" at row {good.sum(axis=1).argmin()}{advice}",
+    )
 
 
 def _own_pairs(kernel: Any, x: Array) -> Array:

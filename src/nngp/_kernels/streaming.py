@@ -1,7 +1,7 @@
 """The features Φ of more rows than memory holds, a block at a time, on one device or several."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -34,29 +34,34 @@ def _block_gradient(kernel: Any, free: tuple, x: Array, weights: Array) -> Array
     return gradient_in(kernel, free, lambda kernel: jnp.sum(weights * kernel._features(x)))
 
 
+def feature_blocks(kernel: Any, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each block's rows, and their features."""
+    length = block_rows(kernel, x)
+    for rows in (slice(start, start + length) for start in range(0, len(x), length)):
+        yield rows, np.asarray(features(kernel, padded(x[rows], length)))[: len(x[rows])]
+
+
 def pull_back_features(kernel: Any, free: tuple, x: np.ndarray, slopes: Callable) -> np.ndarray:
     """The gradient in the `free` leaves, where `slopes(Φ[rows], rows)` is that in those rows."""
-    pull, length, total = compiled(_block_gradient, kernel, free), block_rows(kernel, x), 0.0
-    for rows in (slice(start, start + length) for start in range(0, len(x), length)):
-        block = padded(x[rows], length)
-        weights = np.asarray(slopes(features(kernel, block)[: len(x[rows])], rows))
-        total += np.asarray(pull(block, np.pad(weights, ((0, length - len(weights)), (0, 0)))))
-    return np.asarray(total)
+    pull, length, parts = compiled(_block_gradient, kernel, free), block_rows(kernel, x), []
+    for rows, phi in feature_blocks(kernel, x):
+        weights = np.pad(slopes(phi, rows), ((0, length - len(phi)), (0, 0)))
+        parts.append(np.asarray(pull(padded(x[rows], length), weights)))
+    return np.sum(parts, axis=0)
 
 
-def normal_equations(kernel: Any, x: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+def normal_equations(kernel: Any, x: Any, y: Any, weights: Any) -> tuple[Any, Any]:
     """ΦᵀΦ and Φᵀy, with each row of Φ and of y times its weight. Φ is never held whole."""
     if not on_host() or is_sharded(x):
         return jax.tree.map(backend().array, compiled(_on_devices, kernel)(x, y, weights))
-    rank, length = kernel._rank(x.shape[1]), block_rows(kernel, x)
-    gram, projection = np.zeros((rank, rank)), np.zeros((y.shape[1], rank))
-    space = np.empty((length, rank))  # Fresh memory for each block would be slower.
-    for rows in (slice(start, start + length) for start in range(0, len(x), length)):
-        phi = features(kernel, padded(x[rows], length))[: len(x[rows])]
-        block = np.multiply(phi, weights[rows, None], out=space[: len(phi)])
-        across = block.T
+    rank = kernel._rank(x.shape[1])
+    gram: Any = np.zeros((rank, rank))
+    projection: Any = np.zeros((y.shape[1], rank))
+    space = np.empty((block_rows(kernel, x), rank))  # Fresh memory for each block would be slower.
+    for rows, phi in feature_blocks(kernel, x):
+        across = np.multiply(phi, weights[rows, None], out=space[: len(phi)]).T
         gram = linalg.add_product(gram, 1.0, across, across)
-        projection += linalg.dot(y[rows].T * weights[rows], block)
+        projection += linalg.dot(y[rows].T * weights[rows], across.T)
     return gram, projection.T
 
 

@@ -18,7 +18,7 @@ LAYER_NOISE = 16  # Rounding units in the determinant of a later layer, relative
 
 def limit(prior: Any, a: Array, b: Array, tangent: bool) -> Array:
     """The kernel, or the tangent kernel Θ, before the output layer's scales."""
-    layers = (SineLayers if isinstance(prior.activation, Sinusoid) else Layers)(prior)
+    layers: Any = (SineLayers if isinstance(prior.activation, Sinusoid) else Layers)(prior)
 
     def deeper(state: tuple, _: None) -> tuple[tuple, None]:
         u, theta = state

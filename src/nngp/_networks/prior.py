@@ -1,6 +1,7 @@
 """What every network prior does: it draws finite networks, and it knows their limit."""
 
 import abc
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +14,7 @@ from nngp._compiling import compiled, is_ours
 from nngp._inputs.options import as_count, as_key
 from nngp._inputs.tables import Columns
 from nngp._kernels.features import with_variance_times
-from nngp._kernels.kernel import Kernel, broadcasts
+from nngp._kernels.kernel import Kernel, OnColumns, broadcasts
 from nngp._model import Model, replaced
 from nngp._networks.finite import FiniteNetwork, Parameters
 from nngp._numerics.functions import values_at
@@ -119,8 +120,10 @@ def require_own_formula(activation: Any) -> None:
     if not overrides(activation, "__call__") or overrides(activation, "harmonics"):
         return
     parent = next(kind for kind in type(activation).__mro__ if is_ours(kind))
-    z, both = np.sinh(np.linspace(-5, 5, 401)), (activation, parent.__call__.__get__(activation))
-    if is_traced(activation) or not np.allclose(*(values_at(f, z) for f in both), 1e-4, 1e-4):
+    z, inherited = np.sinh(np.linspace(-5, 5, 401)), partial(parent.__call__, activation)
+    if is_traced(activation) or not np.allclose(
+        values_at(activation, z), values_at(inherited, z), 1e-4, 1e-4
+    ):
         raise ValueError(
             f"{type(activation).__name__} changes the function of {parent.__name__}, whose kernel "
             "it would inherit. Wrap it in Activation or PeriodicActivation, which compute its own."
@@ -132,6 +135,8 @@ class LimitKernel(Kernel):
 
     prior: NetworkPrior
     tangent: bool = eqx.field(static=True)
+    # The columns of the frame on which a scale for each input was last used.
+    _names: tuple | None = eqx.field(static=True, default=None, repr=False)
 
     @broadcasts
     def evaluate(self, a: Array, b: Array) -> Array:
@@ -139,8 +144,13 @@ class LimitKernel(Kernel):
         return self.prior.output_bias_std**2 + self.prior.output_std**2 * hidden  # (1.3)
 
     def _bound(self, columns: Columns) -> Kernel:
+        names = tuple(name for name, _ in columns)
+        if self._names not in (None, names) and set(self._names or ()) <= set(names):
+            places = tuple(map(names.index, self._names or ()))
+            return OnColumns(self, places, places)._bound(columns)
         self.prior._check_features(len(columns))
-        return self
+        by_input = names[0] is not None and any(map(np.ndim, jax.tree.leaves(self.prior)))
+        return replaced(self, _names=names) if by_input else self
 
     def _check(self, x: Any, others: Any = None) -> Any:
         return self.prior._check_limit(x, others, self.tangent)

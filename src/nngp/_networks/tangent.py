@@ -44,7 +44,8 @@ def tangent_kernel(model: Callable, *, input_shape: Sequence[int] | None = None)
 
 
 class ModelTangentKernel(ModelKernel):
-    def __check_init__(self) -> None:
+    def __init__(self, model: Callable, input_shape: Sequence[int] | None):
+        super().__init__(model, input_shape)
         arrays = jax.tree.leaves(_split(self)[0])
         if not arrays:
             raise ValueError(

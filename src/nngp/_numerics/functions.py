@@ -20,7 +20,8 @@ class Snapshot:
     """`f` traced once in each precision, and applied elementwise from that trace."""
 
     def __init__(self, f: Function):
-        self.f, self._traces = f, {}
+        self.f = f
+        self._traces: dict[int, Trace] = {}
         wanted = (
             "f must be a JAX function from a real number to a real number, such as jax.numpy.sin"
         )

@@ -42,7 +42,8 @@ def use_style() -> None:
     plt.rc("figure", figsize=(6.6, 3.0), facecolor="white", dpi=100)
     plt.rc("figure.constrained_layout", use=True)
     plt.rc("font", size=11)
-    plt.rc("axes", titlesize=11, edgecolor="#555555", prop_cycle=cycler(color=SHADES[::-1]))
+    apart = cycler(color=[SHADES[i] for i in (3, 1, 4, 0, 2)])  # Neighbouring shades look alike.
+    plt.rc("axes", titlesize=11, edgecolor="#555555", prop_cycle=apart)
     plt.rc("axes.spines", top=False, right=False)
     plt.rc("xtick", labelsize=10)
     plt.rc("ytick", labelsize=10)

@@ -74,7 +74,7 @@ class Kernel(AbstractKernel):
     def __setstate__(self, fields: dict) -> None:
         if "_with_the_rest" in fields:  # As version 0.1.0 saved it.
             fields["_rest"] = Constant(*fields.pop("_with_the_rest").args)
-        vars(self).update(fields)
+        self.__dict__.update(fields)
 
     @property
     def kernel(self) -> nngp.Kernel:

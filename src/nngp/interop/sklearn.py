@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -10,14 +9,12 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import nngp
 from nngp._fitting.leaves import Leaf, leaves_of
-from nngp._fitting.report import NotConverged
 from nngp._inputs.options import UNSET, as_parameter
 from nngp._inputs.tables import as_frame, check_paired
 from nngp._model import replaced
@@ -121,15 +118,9 @@ class _Estimator(BaseEstimator):
         """Gives the table. A fit that fails leaves the estimator as it was."""
         before = dict(vars(self))
         try:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", UserWarning)
-                yield validate_data(self, _table(X), y, skip_check_array=True)[0]
-            for doubt in caught:
-                kind = ConvergenceWarning if doubt.category is NotConverged else doubt.category
-                warnings.warn(str(doubt.message), kind, stacklevel=4)
+            yield validate_data(self, _table(X), y, skip_check_array=True)[0]
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
 

@@ -78,7 +78,7 @@ def test_the_example_in_the_docstring():
 
 def test_float32():
     with jax.enable_x64(False):
-        values = prior_of(nngp.Activation(nngp.ReLU())).kernel(X)
+        values = jax.jit(prior_of(nngp.Activation(nngp.ReLU())).kernel)(X)
     assert values.dtype == np.float32
     assert_within(values, prior_of(nngp.ReLU()).kernel(X), 1e-5)
 
@@ -96,10 +96,10 @@ def test_a_branch_that_is_not_taken_does_not_spoil_the_slope():
 
 
 def test_inputs_beyond_the_range_are_refused_in_every_layer():
-    with pytest.raises(ValueError, match="limit of 10.*max_std.*10.1"):
-        prior_of(nngp.Activation(jnp.tanh)).kernel([10.1])
+    with pytest.raises(ValueError, match="limit of 32.*max_std.*32.1"):
+        prior_of(nngp.Activation(jnp.tanh)).kernel([32.1])
     with pytest.raises(ValueError, match="max_std"):
-        prior_of(nngp.Activation(nngp.ReLU()), depth=2, hidden_std=20).kernel(X[:2] + 1)
+        prior_of(nngp.Activation(nngp.ReLU()), depth=2, hidden_std=60).kernel(X[:2] + 1)
 
 
 @pytest.mark.parametrize(

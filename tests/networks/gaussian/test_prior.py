@@ -42,7 +42,7 @@ def test_equal_inputs_stay_together_in_a_chaotic_network():
 
 def test_a_vanishing_variance_in_float32():
     with jax.enable_x64(False):
-        k = nngp.GaussianNetwork(nngp.ReLU(), bias_std=0, depth=70).kernel([1.0, 2.0])
+        k = jax.jit(nngp.GaussianNetwork(nngp.ReLU(), bias_std=0, depth=70).kernel)([1.0, 2.0])
     np.testing.assert_allclose(k, 2.0**-70 * np.array([[1, 2], [2, 4]]), rtol=1e-4)
 
 
@@ -61,7 +61,7 @@ def test_a_scale_for_each_input():
 )
 def test_inputs_that_would_overflow_are_refused(x64, x, remedy):
     with jax.enable_x64(x64), pytest.raises(ValueError, match=remedy):
-        nngp.GaussianNetwork(nngp.Erf()).kernel([0, x])
+        jax.jit(lambda: nngp.GaussianNetwork(nngp.Erf()).kernel([0, x]))()
 
 
 @pytest.mark.parametrize(

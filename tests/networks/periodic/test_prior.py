@@ -42,7 +42,7 @@ def test_timestamps():
     seconds, kernel = np.arange(200.0), matern(lengthscale=7.3, frequency=0.9).kernel
     np.testing.assert_array_equal(kernel(1.7e9 + seconds), kernel(seconds))
     with jax.enable_x64(False), pytest.raises(ValueError, match="float32.*jax_enable_x64"):
-        matern().kernel(1.7e9 + seconds)
+        jax.jit(lambda: matern().kernel(1.7e9 + seconds))()
 
 
 @pytest.mark.parametrize("df", [2.02, 3])
