@@ -45,7 +45,7 @@ def _noise_floor(space: Space) -> tuple[float, np.ndarray]:
 
 
 class Regression:
-    least_gain = 1e-7  # For each observation, below which a step is not worth taking.
+    least_gain = 1e-6  # For each observation, below which a step is not worth taking.
     times_counted = 1
 
     def __init__(self, parameters: FreeParameters, y: np.ndarray):

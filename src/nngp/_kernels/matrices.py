@@ -122,7 +122,7 @@ def _tiles(kernel: Any, x: np.ndarray, y: np.ndarray | None) -> Iterator[tuple]:
     def blocks(points: np.ndarray) -> list[tuple[slice, np.ndarray]]:
         side = TILE  # Many points repay larger tiles, of a size that leaves little over.
         if len(points) > 6 * TILE:
-            side = -(-split(len(points), LARGE_TILE)[1] // 16) * 16
+            side = -(-split(len(points), min(LARGE_TILE, len(points) // 4 + 1))[1] // 32) * 32
         if width or terms > SLOW:
             side = block_length(len(points), _longest(kernel), 64 if width else 16)
         parts = (slice(start, start + side) for start in range(0, len(points), side))
@@ -139,9 +139,9 @@ def _each(work: Callable, tiles: Iterator[tuple]) -> list:
     """XLA keeps only one core busy with a tile, so many tiles go side by side on threads."""
     first, *rest = tiles
     done = [work(*first)]  # Alone, so that it is compiled once.
-    if len(rest) < 16 or not on_host():
+    if len(rest) < 9 or not on_host():
         return done + [work(*tile) for tile in rest]
-    count = min(os.cpu_count() or 1, 8)
+    count = min(os.cpu_count() or 1, 8, len(rest) // 4)
 
     def share(start: int) -> list:
         with enable_x64(True):  # A new thread does not inherit the setting.

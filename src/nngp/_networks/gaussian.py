@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 
 from nngp._inputs.options import UNSET, as_count, as_parameter, match_features
 from nngp._model import Movement, declared, parameter
-from nngp._networks.activations import Covariance, GaussianActivation
+from nngp._networks.activations import Covariance, GaussianActivation, ReLU, Step
 from nngp._networks.depth import LAYER_NOISE, Layers, Sinusoid, limit
 from nngp._networks.prior import NetworkPrior, overrides
 from nngp._numerics.loops import BLOCK, by_rows, sum_over_coordinates
@@ -96,11 +96,21 @@ class GaussianNetwork(NetworkPrior):
         if math.isinf(most):  # The determinant is a fourth power, and must not overflow.
             most, remedy = precision().max ** 0.25 / 3, "or lower the scales." + float32_advice()
         prior, points, others = jax.tree.map(_without_slope, (self, x, others))
-        variances = _first_variances(prior, points)
+        variances = smallest = _first_variances(prior, points)
         if self.depth > 1 and not sinusoid:
-            variances, growth = by_rows(_through_layers, prior, variances[:, None], 1024, 16)
+            smallest, variances, growth = by_rows(
+                _through_layers, prior, variances[:, None], 1024, 16
+            )
             if others is not None and not self.activation._jumps():
                 x = _require_separation(prior, x, points, others, growth.max())
+        if isinstance(self.activation, ReLU | Step):  # Their angle matters at any scale.
+            least = precision().tiny ** 0.25
+            x = require(
+                x,
+                ((smallest == 0) | (smallest >= least**2)).all(),
+                f"A pre-activation's standard deviation is below the limit of {least:.0e}. "
+                "Standardise the inputs, or raise the scales." + float32_advice(),
+            )
         largest = variances.max() ** 0.5
         message = (
             f"A pre-activation's standard deviation is beyond the limit of {most:.3g}. "
@@ -123,18 +133,22 @@ def _first_variances(prior: GaussianNetwork, x: Any) -> Any:
         return bias**2 + ((weights.reshape(1, -1) * x) ** 2).sum(axis=1)
 
 
-def _through_layers(prior: GaussianNetwork, first: Array) -> tuple[Array, Array]:
-    """Each input's largest variance, and the factor by which a small squared angle at it grows."""
+def _through_layers(prior: GaussianNetwork, first: Array) -> tuple[Array, Array, Array]:
+    """Each input's least and greatest variance, and how much a small squared angle at it grows."""
     gap, layers, q = float(precision().eps) ** 0.25, Layers(prior), first[:, 0].astype(float)
 
     def deeper(state: tuple, _: None) -> tuple[tuple, None]:
-        q, largest, growth = state
+        q, smallest, largest, growth = state
         after = layers.moment(Covariance.of_one(q))
         beside = layers.moment(Covariance(q, q, q * (1 - gap), q * q * gap * (2 - gap)))
         factor = jnp.nan_to_num((1 - beside / after) / gap)
-        return (after, jnp.fmax(largest, after), jnp.maximum(growth * factor, 1.0)), None
+        extremes = (
+            jnp.where(after > 0, jnp.fmin(smallest, after), smallest),
+            jnp.fmax(largest, after),
+        )
+        return (after, *extremes, jnp.maximum(growth * factor, 1.0)), None
 
-    return lax.scan(deeper, (q, q, jnp.ones_like(q)), length=prior.depth - 1)[0][1:]
+    return lax.scan(deeper, (q, q, q, jnp.ones_like(q)), length=prior.depth - 1)[0][1:]
 
 
 def _nearest(held: tuple, x: Array) -> Array:

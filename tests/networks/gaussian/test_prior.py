@@ -40,10 +40,13 @@ def test_equal_inputs_stay_together_in_a_chaotic_network():
     assert k[0, 1] < 0.1 * k[0, 0]
 
 
-def test_a_vanishing_variance_in_float32():
-    with jax.enable_x64(False):
-        k = jax.jit(nngp.GaussianNetwork(nngp.ReLU(), bias_std=0, depth=70).kernel)([1.0, 2.0])
-    np.testing.assert_allclose(k, 2.0**-70 * np.array([[1, 2], [2, 4]]), rtol=1e-4)
+def test_a_vanishing_variance_is_followed_or_refused():
+    kernel = nngp.GaussianNetwork(nngp.ReLU(), bias_std=0, depth=70).kernel
+    np.testing.assert_allclose(kernel([1, 2]), 2.0**-70 * np.array([[1, 2], [2, 4]]), rtol=1e-12)
+    with pytest.raises(ValueError, match="below the limit of 1e-77"):
+        nngp.GaussianNetwork(nngp.Step(), bias_std=0).kernel(1e-90 * np.eye(2))
+    with jax.enable_x64(False), pytest.raises(Exception, match="below the limit.*float32"):
+        jax.jit(kernel)(np.eye(2)).block_until_ready()
 
 
 def test_a_scale_for_each_input():
