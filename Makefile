@@ -61,5 +61,5 @@ clean:
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) .ci/supported.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements.txt
 	touch $@

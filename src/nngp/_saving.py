@@ -101,7 +101,7 @@ class _SavedSnapshot:
 def recipe(module: eqx.Module) -> tuple:
     """What `__reduce__` returns for a module, ours or a user's."""
     kind: Any = vars(type(module)).get("_stands_for", type(module))
-    name = kind.__name__ if CLASSES.get(kind.__name__) is kind else kind
+    name = next((name for name, ours in CLASSES.items() if ours is kind), kind)
     return blank, (name,), {field: portable(value) for field, value in vars(module).items()}
 
 

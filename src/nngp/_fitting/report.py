@@ -18,10 +18,6 @@ BY_CHANCE = 3.0  # What a kernel can gain in log evidence by fitting pure noise.
 MOST_SHOWN = 12  # Values of one scale. Of more, those that matter most are shown.
 
 
-def _in_a_notebook(fit: Any, printer: Any, _: bool) -> None:
-    printer.text(str(fit))
-
-
 @saved_by_name
 class Fit(NamedTuple):
     """The result of `fit`, in the units of x and y. Print it to see what was learned."""
@@ -48,7 +44,8 @@ class Fit(NamedTuple):
             rows.append(("leave-one-out", "", f"{share:.0%} of rows are in their 95% interval"))
         return _table(rows, self.message)
 
-    _repr_pretty_ = _in_a_notebook
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:  # In a notebook.
+        printer.text(str(self))
 
 
 @saved_by_name
@@ -67,7 +64,8 @@ class ClassifierFit(NamedTuple):
         rows.append(("log evidence", "", f"{classifier.log_evidence:.1f}"))
         return _table(rows, self.message)
 
-    _repr_pretty_ = _in_a_notebook
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:  # In a notebook.
+        printer.text(str(self))
 
 
 def _scales(gp: GP, columns: Columns, x: Any) -> list[tuple[str, str, str]]:

@@ -164,7 +164,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
         added = {"noise_variance_": 0.0} if "posterior_" in state else {}  # As 0.1.0 predicted.
         super().__setstate__(added | state)
 
-    def fit(self, X: ArrayLike, y: ArrayLike, noise_std: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: Any, noise_std: Any = None) -> Self:
         """Learn from data.
 
         :param X: n points, of shape (n, d), or a data frame.
@@ -209,7 +209,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
             return mean, covariance
         return (mean, np.sqrt(variance + self.noise_variance_)) if return_std else mean
 
-    def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
         """Draw f, plus any learned noise. Before `fit`, the draws are from the prior.
 
         :param X: n points, with the columns that `fit` was given.
@@ -270,15 +270,17 @@ class GPClassifier(ClassifierMixin, _Estimator):
         :param y: their labels.
         :returns: the estimator.
         """
-        gp, options = self._gp(), {"method": self.method}
+        gp, method = self._gp(), self.method
         with self._fitting(X, y) as x:
             check_paired(X, y=y)
             labels = column_or_1d(y, warn=True)
             check_classification_targets(check_array(labels, dtype=None, ensure_2d=False))
             if self.optimize:
-                result = nngp.fit_classifier(gp, x, labels, **options | self._search_options())[:3]
+                result = nngp.fit_classifier(
+                    gp, x, labels, method=method, **self._search_options()
+                )[:3]
             else:
-                result = gp, gp.classify(x, labels, **options), True
+                result = gp, gp.classify(x, labels, method=method), True
             self.gp_, self.classifier_, self.converged_ = _in_numpy(result)
             self.classes_ = np.unique(labels)
         return self
