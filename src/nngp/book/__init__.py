@@ -1,7 +1,8 @@
-"""What the chapters share: checks, a figure style, and figures with sliders."""
+"""What the chapters share: checks, a figure style, and figures that the reader can move."""
 
 from nngp.book import check
 from nngp.book._figures import COLOURS, SHADES, latexify, savefig, show, use_style
+from nngp.book._sketchpad import sketchpad
 from nngp.book._slider import Line, Panel, slider
 from nngp.book._typeset.bindings import Between, Law, Simulated, Whole
 
@@ -18,6 +19,7 @@ __all__ = [
     "latexify",
     "savefig",
     "show",
+    "sketchpad",
     "slider",
     "use_style",
 ]
