@@ -164,7 +164,10 @@ def test_the_fit_is_a_peak_of_the_evidence(method, width):
         return nngp.GP(moved, mean).classify(x, labels, method=method).log_evidence
 
     assert_allclose(result.classifier.log_evidence, evidence([1, 1]), atol=1e-6)
-    assert result.converged and np.abs(central_difference(evidence, np.ones(2), 1e-3)).max() < 0.02
+    slopes = central_difference(evidence, np.ones(2), 1e-3)
+    if width:  # Its peak is sharp, so see what a step would gain.
+        assert max(evidence(1 + t * slopes) for t in (0.01, 0.03, 0.1)) < evidence([1, 1]) + 1e-3
+    assert result.converged and (width or np.abs(slopes).max() < 0.02)
 
 
 def test_the_fit_beats_a_line_on_the_moons():

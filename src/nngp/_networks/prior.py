@@ -145,8 +145,10 @@ class LimitKernel(Kernel):
 
     def _bound(self, columns: Columns) -> Kernel:
         names = tuple(name for name, _ in columns)
-        if self._names not in (None, names) and set(self._names or ()) <= set(names):
-            places = tuple(map(names.index, self._names or ()))
+        if self._names and self._names != names and set(self._names) & set(names):
+            if missing := [name for name in self._names if name not in names]:
+                raise ValueError(f"The kernel has a scale for each of {missing}, which x lacks.")
+            places = tuple(map(names.index, self._names))
             return OnColumns(self, places, places)._bound(columns)
         self.prior._check_features(len(columns))
         by_input = names[0] is not None and any(map(np.ndim, jax.tree.leaves(self.prior)))

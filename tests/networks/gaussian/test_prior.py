@@ -64,7 +64,8 @@ def test_a_scale_for_each_input():
 )
 def test_inputs_that_would_overflow_are_refused(x64, x, remedy):
     with jax.enable_x64(x64), pytest.raises(ValueError, match=remedy):
-        jax.jit(lambda: nngp.GaussianNetwork(nngp.Erf()).kernel([0, x]))()
+        kernel = nngp.GaussianNetwork(nngp.Erf()).kernel
+        jax.jit(lambda: kernel([0, x]))()
 
 
 @pytest.mark.parametrize(
