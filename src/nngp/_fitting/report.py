@@ -96,7 +96,9 @@ def _scales(gp: GP, columns: Columns, x: Any) -> list[tuple[str, str, str]]:
 
 
 def _numbers(values: Any) -> str:
-    return ", ".join(f"{v:,.0f}" if 999 < abs(v) < 1e7 else f"{v:.3g}" for v in np.ravel(values))
+    """Three digits, with no exponent below ten million."""
+    rounded = (float(f"{value:.3g}") for value in np.ravel(values))
+    return ", ".join(f"{v:,.0f}" if 999 < abs(v) < 1e7 else f"{v:.3g}" for v in rounded)
 
 
 def _table(rows: list[tuple[str, str, str]], message: str) -> str:
