@@ -168,6 +168,11 @@ def test_display_maths_is_a_numbered_claim_or_a_named_definition(chapter):
     assert not [maths for maths in shown if not TAG.search(maths) and r"\text{(" not in maths]
 
 
+def test_a_display_in_a_blockquote_is_on_one_line(chapter):
+    """JupyterLab would typeset the marks of the later lines."""
+    assert not [maths for maths in DISPLAY.findall(chapter.prose) if re.search(r"\n *>", maths)]
+
+
 def test_equations_that_are_cited_exist(chapter):
     words = re.sub(r"\$[^$]*\$", "", DISPLAY.sub("", chapter.prose))
     assert set(re.findall(r"\(((?:[1-9]\d?|[AB])\.[1-9]\d?)\)", words)) <= set(equations())
