@@ -322,6 +322,7 @@ def test_a_failure_gives_the_point_the_sides_and_the_link():
     assert str(error.value).splitlines() == [
         "(1.1) fails: at n = 3, the left is 3 and the right is 6,",
         "off by 3 where 3e-08 is allowed",
+        "",
         "    n = n = 2n",
         "          ^",
     ]

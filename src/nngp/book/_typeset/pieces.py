@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     def point(self, message: str) -> str:
         """The message, over this piece's line of TeX with a caret under the piece."""
         before, after = self.tex[: self.at].split("\n")[-1], self.tex[self.at :].split("\n")[0]
-        return f"{message}\n    {before}{after}\n    {' ' * len(before)}^"
+        return f"{message}\n\n    {before}{after}\n    {' ' * len(before)}^"
 
 
 def _starts_a_statement(gap: str, after: list[str]) -> bool:
