@@ -70,7 +70,8 @@ def _unprinted(steps: Any) -> Iterator[Any]:
     """The numbers inside a jaxpr, some of which its text leaves out."""
     for step in steps.eqns:
         for literal in (value for value in step.invars if isinstance(value, Literal)):
-            literal.val = copy.deepcopy(literal.val)  # It may be a user's array of one number.
+            if not isinstance(literal.val, int | float | complex):
+                literal.val = copy.deepcopy(literal.val)  # It may be a user's array of one number.
             yield literal.val
         for inner in jax.tree.leaves(step.params):
             if hasattr(inner, "eqns"):
